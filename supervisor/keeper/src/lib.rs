@@ -1,0 +1,1 @@
+//! The launcher, and the keeper that holds one session's jails and guards its workspace.
