@@ -1,0 +1,63 @@
+//! What the ledger holds, as its callers see it.
+
+/// What an entry records. A request is `Intent, Outcome` or `Request, [Decision], [Intent], Outcome`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    /// A request that does not run at once.
+    Request,
+    /// The answer to a request.
+    Decision,
+    /// A command is about to start.
+    Intent,
+    /// How a request ended.
+    Outcome,
+    /// A standing permission changed. It belongs to no request.
+    Grant,
+    /// A file entered or left quarantine. It belongs to no request.
+    Quarantine,
+}
+
+impl Kind {
+    /// Every kind that this version writes.
+    pub const ALL: [Self; 6] =
+        [Self::Request, Self::Decision, Self::Intent, Self::Outcome, Self::Grant, Self::Quarantine];
+
+    /// The name that is stored and hashed, so a released one never changes.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Request => "request",
+            Self::Decision => "decision",
+            Self::Intent => "intent",
+            Self::Outcome => "outcome",
+            Self::Grant => "grant",
+            Self::Quarantine => "quarantine",
+        }
+    }
+
+    pub(crate) fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.name() == name)
+    }
+}
+
+/// One entry with its payload, as stored. Only [`Reader::verify`](crate::Reader::verify) checks hashes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    /// Its place in the ledger, from 1.
+    pub seq: u64,
+    /// Milliseconds since the Unix epoch, by the host's clock.
+    pub time_ms: u64,
+    pub kind: Kind,
+    /// The sequence number of the first entry of the same request.
+    pub subject: u64,
+    /// Its hash in the chain, in hex.
+    pub hash: String,
+    pub payload: Vec<u8>,
+}
+
+/// A request with no outcome.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Unfinished {
+    pub subject: u64,
+    /// Whether its command may have started.
+    pub had_intent: bool,
+}
