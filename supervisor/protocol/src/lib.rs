@@ -1,5 +1,29 @@
 //! The messages, frames and file locations that execgate's clients and supervisor share.
+//!
+//! A connection carries one call. The client sends an [`Opening`] and then [`Input`]s; the supervisor
+//! sends [`Event`]s, of which `Done`, `Reply` and `Error` are the last.
 
+pub mod card;
+mod clock;
+pub mod escape;
+pub mod frame;
+mod kept;
+mod layout;
+mod messages;
+mod outcome;
+mod request;
+mod text;
 mod verdict;
 
+pub use card::Card;
+pub use clock::{format_duration, format_time, now_ms};
+pub use kept::Kept;
+pub use layout::{Layout, Socket};
+pub use messages::*;
+pub use outcome::{Hint, Outcome, Status};
+pub use request::{Command, LOOKUP_VARIABLES, Mode, Place, Request, Rights, Streams, Window};
+pub use text::Text;
 pub use verdict::{Class, Finding, Severity};
+
+/// Changes when a client of the old protocol could no longer be served.
+pub const PROTOCOL: u32 = 1;

@@ -1,0 +1,110 @@
+//! The layers that a process puts on itself and can never take off.
+
+use std::os::fd::AsFd;
+
+use landlock::{
+    ABI, Access as _, AccessFs, BitFlags, PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr,
+    RulesetStatus, Scope,
+};
+use rustix::process::{DumpableBehavior, Resource, Rlimit};
+
+use crate::mounts::{Root, is_folder};
+use crate::plan::{Access, Mount};
+use crate::profile::Limits;
+use crate::syscall_table::{Facts, SyscallTable};
+use crate::{Error, Result, Step, bpf, sys};
+
+/// ABI 2 brought the right to rename across folders, without which ordinary builds fail.
+const OLDEST_LANDLOCK: u32 = 2;
+/// From this ABI on, Landlock refuses connections to socket files that were made outside the jail.
+pub const LANDLOCK_COVERS_SOCKET_FILES: u32 = 9;
+
+const LANDLOCK_CURE: &str = "execgate needs Linux 6.1 or later with `landlock` in /sys/kernel/security/lsm \
+    (the lsm= boot parameter sets that list)";
+const SECCOMP_CURE: &str = "execgate needs a kernel with CONFIG_SECCOMP_FILTER, and cannot run beneath another \
+    sandbox that forbids filters or listens to one";
+
+/// Lowers a limit, both soft and hard. `grace` is how far the hard one stays above the soft one.
+fn lower(resource: Resource, to: u64, grace: u64) -> Result<()> {
+    let hard = rustix::process::getrlimit(resource).maximum.unwrap_or(u64::MAX);
+    let limit = Rlimit { current: Some(to.min(hard)), maximum: Some(to.saturating_add(grace).min(hard)) };
+    rustix::process::setrlimit(resource, limit).step(format_args!("set the {resource:?} limit"))
+}
+
+pub(crate) fn apply_limits(limits: &Limits) -> Result<()> {
+    // Counted for each user namespace, which is to say each session. The kernel exempts root.
+    limits.processes.map_or(Ok(()), |most| lower(Resource::Nproc, most.get(), 0))?;
+    limits.cpu_seconds.map_or(Ok(()), |most| lower(Resource::Cpu, most.get(), 2))
+}
+
+pub(crate) fn drop_capabilities() -> Result<()> {
+    use caps::CapSet::{Ambient, Bounding, Effective, Inheritable, Permitted};
+    // With the bounding set empty, root regains nothing by exec.
+    for set in [Bounding, Ambient, Inheritable, Effective, Permitted] {
+        caps::clear(None, set).step("drop capabilities")?;
+    }
+    rustix::thread::set_no_new_privs(true).step("forbid new privileges")?;
+    // Otherwise a command could trace this process, or take its descriptors.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("become non-dumpable")
+}
+
+/// Repeats the outer bounds of the mounts in Landlock, and returns the kernel's ABI.
+pub(crate) fn apply_landlock(root: &Root, view: bool) -> Result<u32> {
+    let abi = sys::landlock_abi().step("use Landlock").map_err(|error| error.cure(LANDLOCK_CURE))?;
+    if abi < OLDEST_LANDLOCK {
+        return Err(Error(format!("Landlock ABI {abi} is too old")).cure(LANDLOCK_CURE));
+    }
+    // Naming the kernel's own ABI leaves the crate nothing to drop silently.
+    let known = ABI::from(abi as i32);
+    let all = AccessFs::from_all(known);
+    let read = AccessFs::from_read(known);
+    // The right to reach socket files is never given: a jail needs none for the sockets it made itself.
+    let write = all & !(AccessFs::ResolveUnix | AccessFs::MakeChar | AccessFs::MakeBlock);
+    let device = read | (all & (AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev));
+
+    let restrict = || -> std::result::Result<RulesetStatus, Box<dyn std::error::Error>> {
+        let mut ruleset = Ruleset::default().handle_access(all)?;
+        if !Scope::from_all(known).is_empty() {
+            ruleset = ruleset.scope(Scope::from_all(known))?;
+        }
+        let mut ruleset =
+            ruleset.create()?.add_rule(PathBeneath::new(root.top.as_fd(), AccessFs::ReadDir))?;
+        for (_, mount, top) in &root.mounts {
+            let mut rights: BitFlags<AccessFs> = match mount {
+                Mount::Host(Access::Write) | Mount::Own(_, Access::Write) | Mount::Scratch => write,
+                Mount::Device | Mount::Terminals => device,
+                Mount::Proc if !view => device,
+                Mount::Host(Access::Read) | Mount::Own(_, Access::Read) | Mount::Proc | Mount::Link(_) => {
+                    read
+                }
+            };
+            if !is_folder(top)? {
+                rights &= AccessFs::from_file(known);
+            }
+            ruleset = ruleset.add_rule(PathBeneath::new(top.as_fd(), rights))?;
+        }
+        Ok(ruleset.restrict_self()?.ruleset)
+    };
+    match restrict().step("apply Landlock").map_err(|error| error.cure(LANDLOCK_CURE))? {
+        RulesetStatus::FullyEnforced => Ok(abi),
+        _ => Err(Error("the kernel did not enforce the whole Landlock ruleset".into()).cure(LANDLOCK_CURE)),
+    }
+}
+
+/// Applies the allow-list. A writable jail's filter has a listener, which is for the keeper.
+pub(crate) fn apply_seccomp(table: &SyscallTable, facts: Facts) -> Result<Option<sys::Listener>> {
+    let program = bpf::compile(&table.fates(facts));
+    let applied = if facts.writable {
+        sys::Listener::install(&program).map(Some).step("apply the seccomp filter")
+    } else {
+        seccompiler::apply_filter(&program).map(|()| None).step("apply the seccomp filter")
+    };
+    applied.map_err(|error| error.cure(SECCOMP_CURE))
+}
+
+/// Leaves the screen worker its open channel and `memory` bytes, and no way to open anything else.
+pub fn confine_worker(memory: u64) -> Result<()> {
+    lower(Resource::As, memory, 0)?;
+    lower(Resource::Core, 0, 0)?;
+    apply_seccomp(&SyscallTable::for_worker(), Facts::default()).map(drop)
+}

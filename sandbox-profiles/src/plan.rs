@@ -1,0 +1,45 @@
+//! A jail as a list of typed steps. Two requests share a jail exactly when their plans are equal.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use crate::profile::Limits;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Plan {
+    /// By their place in the jail. The order of paths puts each folder before what is beneath it.
+    pub mounts: BTreeMap<PathBuf, Mount>,
+    /// The folders in which the keeper covers files while the jail lives.
+    pub guarded: Vec<PathBuf>,
+    /// Whether this is a read-only view, which writes only to scratch space of its own.
+    pub view: bool,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Mount {
+    /// The host's file or folder at this same path.
+    Host(Access),
+    /// One of execgate's own, by its path from the keeper's working directory.
+    Own(PathBuf, Access),
+    /// Scratch space that no other jail sees.
+    Scratch,
+    Link(PathBuf),
+    /// The host's device node at this same path.
+    Device,
+    Terminals,
+    Proc,
+}
+
+impl Plan {
+    /// The mount that decides what is at `path`.
+    pub fn mount_of(&self, path: &Path) -> Option<(&Path, &Mount)> {
+        path.ancestors().find_map(|at| self.mounts.get_key_value(at)).map(|(at, mount)| (at.as_path(), mount))
+    }
+}

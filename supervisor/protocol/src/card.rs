@@ -1,0 +1,151 @@
+//! The question put to the operator, and its one renderer.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Class, Finding, Rights, Severity, escape, format_duration, now_ms};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Card {
+    pub id: String,
+    /// All of it.
+    pub command: String,
+    pub language: String,
+    pub cwd: String,
+    pub workspace: String,
+    pub client: String,
+    pub uid: u32,
+    pub session: String,
+    pub profile: String,
+    pub background: bool,
+    pub class: Class,
+    pub labels: Vec<String>,
+    pub findings: Vec<Finding>,
+    /// The parts of the command that caused the question.
+    pub because: Vec<String>,
+    pub rights: Rights,
+    /// The answer holds only while these are unchanged.
+    pub script_files: Vec<String>,
+    pub expires_ms: u64,
+    /// What an exact grant would allow.
+    pub exact: String,
+    /// What a family grant would allow, if one is on offer.
+    pub family: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Style {
+    Plain,
+    Command,
+    /// A part that caused the question.
+    Cause,
+    Alarm,
+    Faint,
+}
+
+/// One line of a card: a short heading, then escaped text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Line {
+    pub heading: &'static str,
+    pub spans: Vec<(Style, String)>,
+}
+
+/// The width of the column of headings.
+pub const HEADING_WIDTH: usize = 9;
+
+impl Card {
+    pub fn title(&self) -> String {
+        let left = format_duration(self.expires_ms.saturating_sub(now_ms()) / 1000);
+        escape::line(&format!("Request {} · {} · expires in {left}", self.id, self.class.name()))
+    }
+
+    /// The reasons come after the command, so that a long script cannot push them away from the prompt.
+    pub fn lines(&self) -> Vec<Line> {
+        let mut lines = self.command_lines();
+        let mut add = |heading, style, text: &str| {
+            lines.push(Line { heading, spans: vec![(style, escape::line(text))] })
+        };
+        add("folder", Style::Plain, &self.cwd);
+        if self.cwd != self.workspace {
+            add("within", Style::Plain, &self.workspace);
+        }
+        let how = if self.background { ", in the background" } else { "" };
+        let Self { client, uid, session, profile, .. } = self;
+        add(
+            "client",
+            Style::Plain,
+            &format!("{client} (uid {uid}), session {session}, profile {profile}{how}"),
+        );
+        for right in self.rights.worded() {
+            add("asks to", Style::Alarm, &right);
+        }
+        for file in &self.script_files {
+            add("script", Style::Plain, file);
+        }
+        let labelled = |part: &&String| self.findings.iter().any(|finding| finding.part == **part);
+        for part in self.because.iter().filter(|part| **part != self.command && !labelled(part)) {
+            add("because", Style::Cause, &escape::start_of(part, 200));
+        }
+        for finding in &self.findings {
+            let (heading, style) = if finding.severity == Severity::Note {
+                ("note", Style::Plain)
+            } else {
+                ("danger", Style::Alarm)
+            };
+            add(heading, style, &format!("{}: {}", finding.label, finding.reason));
+            add("", Style::Cause, &escape::start_of(&finding.part, 200));
+        }
+        add("exact", Style::Faint, &self.exact);
+        if let Some(family) = &self.family {
+            add("family", Style::Faint, family);
+        }
+        lines
+    }
+
+    /// Each line of the command stands behind a bar, so that none can pass for one of the card's own.
+    fn command_lines(&self) -> Vec<Line> {
+        let causes: Vec<&str> = self
+            .because
+            .iter()
+            .filter_map(|part| part.lines().next())
+            .filter(|part| !part.is_empty())
+            .collect();
+        let text = self.command.strip_suffix('\n').unwrap_or(&self.command);
+        let render = |(index, mut rest): (usize, &str)| {
+            let mut spans = vec![(Style::Faint, "│ ".to_owned())];
+            for cause in &causes {
+                if let Some((before, after)) = rest.split_once(cause) {
+                    spans.extend([
+                        (Style::Command, escape::line(before)),
+                        (Style::Cause, escape::line(cause)),
+                    ]);
+                    rest = after;
+                }
+            }
+            spans.push((Style::Command, escape::line(rest)));
+            let languages = ["bash", "python"];
+            let language = languages.into_iter().find(|name| *name == self.language).unwrap_or("command");
+            Line { heading: if index == 0 { language } else { "" }, spans }
+        };
+        text.split('\n').enumerate().map(render).collect()
+    }
+
+    /// The whole card, with ANSI colours if asked.
+    pub fn to_text(&self, colour: bool) -> String {
+        let mut text = self.title() + "\n";
+        for line in self.lines() {
+            text += &format!("  {:HEADING_WIDTH$}", line.heading);
+            for (style, span) in line.spans {
+                let code = match style {
+                    Style::Plain => "0",
+                    Style::Command => "1",
+                    Style::Cause => "1;33",
+                    Style::Alarm => "1;31",
+                    Style::Faint => "2",
+                };
+                text += &if colour { format!("\x1b[{code}m{span}\x1b[0m") } else { span };
+            }
+            text.push('\n');
+        }
+        text
+    }
+}

@@ -1,0 +1,146 @@
+//! What a client asks to have run.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Text;
+
+/// Variables that tell the keeper where the caller's own settings are. They never reach a jail.
+pub const LOOKUP_VARIABLES: [&str; 3] = ["XDG_CONFIG_HOME", "XDG_DATA_HOME", "GIT_CONFIG_GLOBAL"];
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Request {
+    pub command: Command,
+    pub place: Place,
+    /// Absolute, and inside the workspace.
+    pub cwd: String,
+    pub env: BTreeMap<String, Text>,
+    pub umask: u32,
+    /// The policy's, if absent.
+    pub profile: Option<String>,
+    /// The policy's, if absent. Only an operator may ask for a looser one.
+    pub mode: Option<Mode>,
+    pub rights: Rights,
+    /// No limit, if absent.
+    pub timeout_ms: Option<u64>,
+    pub background: bool,
+    /// The size of a private terminal to run on, in place of pipes.
+    pub terminal: Option<Window>,
+}
+
+/// With the calling user, this names a session.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Place {
+    pub client: String,
+    /// Absolute, with no link in it.
+    pub workspace: String,
+    /// The caller's home folder.
+    pub home: String,
+    pub session: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Command {
+    /// A script for bash.
+    Shell(Text),
+    /// A program and its arguments.
+    Argv(Vec<Text>),
+    /// `file` is the name that the code was read from. The code runs as sent, whatever the file holds by then.
+    Python { code: Text, file: Option<String>, args: Vec<Text> },
+}
+
+impl Command {
+    pub fn language(&self) -> &'static str {
+        match self {
+            Self::Shell(_) => "bash",
+            Self::Argv(_) => "argv",
+            Self::Python { .. } => "python",
+        }
+    }
+
+    /// The whole command, for people. It still needs escaping.
+    pub fn shown(&self) -> String {
+        let line =
+            |words: &[Text]| words.iter().map(|word| quote(&word.spelled())).collect::<Vec<_>>().join(" ");
+        match self {
+            Self::Shell(script) => script.spelled().into_owned(),
+            Self::Argv(argv) => line(argv),
+            Self::Python { code, file: None, args } if args.is_empty() => code.spelled().into_owned(),
+            Self::Python { code, file, args } => {
+                let call = format!("# python {} {}", quote(file.as_deref().unwrap_or("-c")), line(args));
+                format!("{}\n{}", call.trim_end(), code.spelled())
+            }
+        }
+    }
+
+    /// The command's script and arguments.
+    pub fn texts(&self) -> impl Iterator<Item = &Text> {
+        let (first, rest): (_, &[Text]) = match self {
+            Self::Shell(script) => (Some(script), &[]),
+            Self::Argv(argv) => (None, argv),
+            Self::Python { code, args, .. } => (Some(code), args),
+        };
+        first.into_iter().chain(rest)
+    }
+}
+
+/// A word as it would be typed into a shell.
+pub(crate) fn quote(word: &str) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || "-_./=:,+@%".contains(c);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        return word.to_owned();
+    }
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
+/// From strictest to loosest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    None,
+    #[default]
+    Ask,
+    Auto,
+}
+
+/// What a request asks for beyond its profile. Paths are absolute, with no link in them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rights {
+    pub read: Vec<String>,
+    pub write: Vec<String>,
+}
+
+impl Rights {
+    pub fn is_empty(&self) -> bool {
+        self.read.is_empty() && self.write.is_empty()
+    }
+
+    /// Each right in words.
+    pub fn worded(&self) -> Vec<String> {
+        let read = self.read.iter().map(|path| format!("read {}", quote(path)));
+        read.chain(self.write.iter().map(|path| format!("read and write {}", quote(path)))).collect()
+    }
+}
+
+/// How one connection attends a request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Streams {
+    /// The client will send input. Otherwise the command's input is empty.
+    pub stdin: bool,
+    /// The command's stderr shares its stdout's pipe, which keeps their order.
+    pub merge: bool,
+    /// How long to wait for the operator before answering `needs_approval`.
+    pub wait_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Window {
+    pub rows: u16,
+    pub columns: u16,
+}
