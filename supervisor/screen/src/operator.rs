@@ -8,7 +8,7 @@ use execgate_protocol::{Class, Severity};
 use regex::Regex;
 use serde::Deserialize;
 
-use crate::git::GLOBAL_OPTIONS_WITH_VALUE;
+use crate::command::git::GLOBAL_OPTIONS_WITH_VALUE;
 use crate::paths::{base_name, system_program};
 use crate::{Part, Source, Verdict};
 
