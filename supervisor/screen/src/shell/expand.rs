@@ -79,7 +79,8 @@ impl Judge {
                         Rc::new(self.substitution(program))
                     };
                     draft.push_value(&Arg::guess("/dev/fd/63", Origin::Local), true);
-                    draft.feed = (word.len() == 1).then_some(feed);
+                    let is_alone = word.len() == 1 || bare(&word[1..]) == Some("\r");
+                    draft.feed = is_alone.then_some(feed);
                 }
                 Piece::Arithmetic(expression) => {
                     self.deeper(|judge| judge.arithmetic(expression, text));

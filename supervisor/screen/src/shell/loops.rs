@@ -29,7 +29,7 @@ impl Judge {
                     judge.list(program, body);
                 });
             }
-            Kind::Redirect(_) | Kind::Test(_) => return self.not_understood(&text),
+            Kind::Redirect(_) | Kind::Test(_) | Kind::Case(_) => return self.not_understood(&text),
         };
         let mut values = self.loop_values(program, clause, &text);
         if matches!(head.kind, Kind::Menu(_)) {

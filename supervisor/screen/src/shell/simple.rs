@@ -64,6 +64,12 @@ impl Judge {
                 Kind::Word(word) if words.is_empty() && is_assignment(word) => assignments.push(word),
                 Kind::Word(word) | Kind::Menu(word) => words.push(word),
                 Kind::Redirect(_) => redirects.push(item),
+                Kind::Case(lists) => {
+                    // The group that stands in for it is no level of the source.
+                    self.depth -= 1;
+                    lists.iter().for_each(|list| self.list(program, list));
+                    self.depth += 1;
+                }
                 Kind::Test(words) => self.extended_test(words, text),
                 Kind::Arithmetic(expression) => {
                     self.push(Part::new(text, Class::Read));

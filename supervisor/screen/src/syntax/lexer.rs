@@ -77,14 +77,14 @@ impl Lexer {
         }
     }
 
-    pub(super) fn descend(&mut self, levels: usize) -> Result<()> {
-        self.depth += levels;
+    pub(super) fn descend(&mut self) -> Result<()> {
+        self.depth += 1;
         if self.depth > MAX_DEPTH { Err(Error::TooDeep) } else { Ok(()) }
     }
 
     pub(super) fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let depth = self.depth;
-        self.descend(1)?;
+        self.descend()?;
         let result = read(self);
         self.depth = depth;
         result

@@ -11,6 +11,7 @@ mod escapes;
 mod heredoc;
 mod lexer;
 mod parameter;
+mod redirects;
 mod tokens;
 mod words;
 
@@ -61,6 +62,8 @@ pub(crate) enum Kind {
     Test(Vec<Word>),
     /// The variable of a `select`, which brush parses as a `for`.
     Menu(Word),
+    /// A `case`, already parsed.
+    Case(Vec<ast::CompoundList>),
 }
 
 pub(crate) struct Redirect {

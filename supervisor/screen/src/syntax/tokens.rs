@@ -1,14 +1,15 @@
-//! Operators, reserved words and redirections, as tokens for brush's grammar.
+//! Operators, words and reserved words, as tokens for brush's grammar.
 
+use brush_parser::ast::CompoundList;
 use brush_parser::{ParserOptions, SourceSpan, Token};
 
 use super::heredoc::Pending;
+use super::redirects::descriptor;
 use super::words::Position;
-use super::{Descriptor, Error, Item, Kind, Lexer, Operation, Piece, Program, Redirect, Result, Word};
-use super::{bare, is_assignment, is_name, is_number};
+use super::{Descriptor, Error, Item, Kind, Lexer, Piece, Program, Result, Word};
+use super::{bare, is_assignment};
 
-/// How many levels a `case` counts for. On a syntax error brush parses each enclosing `case` twice.
-const CASE_LEVELS: usize = 10;
+const INVALID: Error = Error::Syntax("it is not valid shell syntax");
 
 const OPERATORS: [&str; 9] = [";;&", ";;", ";&", ";", "&&", "&", "||", "|&", "|"];
 
@@ -21,7 +22,7 @@ enum End {
 
 /// What the next word is, which decides whether it can be a reserved word.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Expect {
+pub(super) enum Expect {
     Command,
     /// After an assignment or a redirection, and before the command's name.
     Name,
@@ -38,13 +39,19 @@ enum Expect {
     CoprocessBody,
 }
 
-struct Tokens {
+enum Open {
+    /// With the index of its first token.
+    Case(usize),
+    Other,
+}
+
+pub(super) struct Tokens {
     list: Vec<Token>,
-    items: Vec<Item>,
-    heredocs: Vec<Pending>,
-    expect: Expect,
-    /// The levels taken by each construct that is still open.
-    open: Vec<usize>,
+    pub items: Vec<Item>,
+    pub heredocs: Vec<Pending>,
+    pub expect: Expect,
+    /// The constructs that are still open.
+    open: Vec<Open>,
     /// Whether the command goes on past a newline.
     unfinished: bool,
     /// Items carry the positions, so every token shares one empty span.
@@ -52,7 +59,7 @@ struct Tokens {
 }
 
 impl Tokens {
-    fn operator(&mut self, text: &str) {
+    pub fn operator(&mut self, text: &str) {
         self.list.push(Token::Operator(text.into(), self.span.clone()));
     }
 
@@ -60,7 +67,7 @@ impl Tokens {
         self.list.push(Token::Word(text.into(), self.span.clone()));
     }
 
-    fn item(&mut self, start: usize, end: usize, kind: Kind) {
+    pub fn item(&mut self, start: usize, end: usize, kind: Kind) {
         self.list.push(Token::Word(format!("%{}", self.items.len()), self.span.clone()));
         self.items.push(Item { span: start..end, kind });
     }
@@ -137,9 +144,10 @@ impl Lexer {
                 }
             }
         }
-        let tree = brush_parser::parse_tokens(&tokens.list, &ParserOptions::default())
-            .map_err(|_| Error::Syntax("it is not valid shell syntax"))?;
-        Ok(Program { source: self.source.clone(), lists: tree.complete_commands, items: tokens.items })
+        if !tokens.open.is_empty() {
+            return Err(INVALID);
+        }
+        Ok(Program { source: self.source.clone(), lists: parse(&tokens.list)?, items: tokens.items })
     }
 
     fn newline(&mut self, tokens: &mut Tokens, end: End) -> Result<()> {
@@ -163,10 +171,10 @@ impl Lexer {
             b'(' => self.open_parenthesis(tokens),
             b')' => {
                 self.at += 1;
-                if tokens.expect != Expect::Pattern {
-                    self.close(tokens);
-                }
                 tokens.operator(")");
+                if tokens.expect != Expect::Pattern {
+                    self.close(tokens)?;
+                }
                 tokens.expect = Expect::Command;
                 Ok(())
             }
@@ -187,13 +195,20 @@ impl Lexer {
         }
     }
 
-    fn open(&mut self, tokens: &mut Tokens, levels: usize) -> Result<()> {
-        tokens.open.push(levels);
-        self.descend(levels)
+    fn open(&mut self, tokens: &mut Tokens, construct: Open) -> Result<()> {
+        tokens.open.push(construct);
+        self.descend()
     }
 
-    fn close(&mut self, tokens: &mut Tokens) {
-        self.depth -= tokens.open.pop().unwrap_or(0);
+    /// A `case` is parsed as soon as it closes, and stays as one item. On a syntax error brush parses
+    /// a `case` twice, which would double the time with each one around it.
+    fn close(&mut self, tokens: &mut Tokens) -> Result<()> {
+        if let Open::Case(first) = tokens.open.pop().ok_or(INVALID)? {
+            let lists = parse(&tokens.list.split_off(first))?;
+            tokens.compound_item(self.at, self.at, Kind::Case(lists));
+        }
+        self.depth -= 1;
+        Ok(())
     }
 
     fn open_parenthesis(&mut self, tokens: &mut Tokens) -> Result<()> {
@@ -223,7 +238,7 @@ impl Lexer {
         }
         // Brush reads any two opening parentheses in a row as arithmetic.
         tokens.operator("\n");
-        self.open(tokens, 1)
+        self.open(tokens, Open::Other)
     }
 
     fn word_token(&mut self, tokens: &mut Tokens) -> Result<()> {
@@ -258,30 +273,27 @@ impl Lexer {
 
     /// Emits `text` if it is a reserved word here.
     fn reserved_word(&mut self, text: &str, start: usize, tokens: &mut Tokens) -> Result<bool> {
-        let (next, levels) = match (tokens.expect, text) {
-            (Expect::LoopIn, "in") => (Expect::Argument, 0),
-            (Expect::LoopIn, "do") => (Expect::Command, 0),
-            (Expect::CaseIn, "in") => (Expect::FirstPattern, 0),
-            (Expect::CoprocessBody, "{") => (Expect::Command, 1),
+        let (next, opens) = match (tokens.expect, text) {
+            (Expect::LoopIn, "in") => (Expect::Argument, None),
+            (Expect::LoopIn, "do") => (Expect::Command, None),
+            (Expect::CaseIn, "in") => (Expect::FirstPattern, None),
+            (Expect::CoprocessBody, "{") => (Expect::Command, Some(Open::Other)),
             (Expect::FirstPattern, "esac") | (Expect::Command, "esac" | "fi" | "done" | "}") => {
-                // Brush parses a last item twice unless it is terminated.
-                if text == "esac" && tokens.expect == Expect::Command {
-                    tokens.operator(";;");
-                }
-                self.close(tokens);
-                (Expect::Command, 0)
+                tokens.keyword(text);
+                tokens.expect = Expect::Command;
+                return self.close(tokens).map(|()| true);
             }
             (Expect::Command | Expect::CoprocessName, _) => match text {
-                "if" | "while" | "until" | "{" => (Expect::Command, 1),
-                "then" | "elif" | "else" | "do" | "!" | "in" | "]]" => (Expect::Command, 0),
-                "for" => (Expect::LoopVariable, 1),
-                "select" => (Expect::MenuVariable, 1),
-                "case" => (Expect::CaseSubject, CASE_LEVELS),
-                "function" => (Expect::FunctionName, 0),
+                "if" | "while" | "until" | "{" => (Expect::Command, Some(Open::Other)),
+                "then" | "elif" | "else" | "do" | "!" | "in" | "]]" => (Expect::Command, None),
+                "for" => (Expect::LoopVariable, Some(Open::Other)),
+                "select" => (Expect::MenuVariable, Some(Open::Other)),
+                "case" => (Expect::CaseSubject, Some(Open::Case(tokens.list.len()))),
+                "function" => (Expect::FunctionName, None),
                 "coproc" => {
                     // No token marks its end, so it counts for the rest of the line.
-                    self.descend(1)?;
-                    (Expect::CoprocessName, 0)
+                    self.descend()?;
+                    (Expect::CoprocessName, None)
                 }
                 "time" if !tokens.follows_pipe() => return Ok(self.skip_time_options()),
                 "[[" => {
@@ -293,8 +305,8 @@ impl Lexer {
             },
             _ => return Ok(false),
         };
-        if levels > 0 {
-            self.open(tokens, levels)?;
+        if let Some(construct) = opens {
+            self.open(tokens, construct)?;
         }
         tokens.keyword(if text == "select" { "for" } else { text });
         tokens.expect = next;
@@ -330,57 +342,9 @@ impl Lexer {
             }
         }
     }
-
-    fn redirect(&mut self, start: usize, descriptor: Descriptor, tokens: &mut Tokens) -> Result<()> {
-        const SPELLINGS: [(&str, Operation); 12] = [
-            ("<<<", Operation::Here),
-            ("<<-", Operation::Here),
-            ("<<", Operation::Here),
-            ("<&", Operation::DuplicateInput),
-            ("<>", Operation::Write),
-            ("<", Operation::Read),
-            (">>", Operation::Append),
-            (">&", Operation::DuplicateOutput),
-            (">|", Operation::Write),
-            (">", Operation::Write),
-            ("&>>", Operation::Append),
-            ("&>", Operation::Write),
-        ];
-        const NO_TARGET: Error = Error::Syntax("a redirection has no target");
-        let (spelling, operation) =
-            SPELLINGS.into_iter().find(|(text, _)| self.eat(text)).ok_or(NO_TARGET)?;
-        let descriptor = match (spelling, descriptor) {
-            ("<>", Descriptor::Default) => Descriptor::Number(0),
-            _ => descriptor,
-        };
-        self.skip_blanks_and_comment();
-        // The dash that closes a descriptor is a token by itself: `<&-ls` runs `ls`.
-        let mut target = if spelling.ends_with('&') && self.eat("-") {
-            vec![Piece::Text { text: "-".into(), quoted: false }]
-        } else {
-            self.word(Position::Argument)?
-        };
-        match spelling {
-            _ if target.is_empty() => return Err(NO_TARGET),
-            "<<" | "<<-" => {
-                let delimiter = std::mem::take(&mut target);
-                tokens.heredocs.push(Pending::new(tokens.items.len(), &delimiter, spelling == "<<-")?);
-            }
-            _ => {}
-        }
-        tokens.operator(">");
-        tokens.item(start, self.at, Kind::Redirect(Redirect { descriptor, operation, target }));
-        if tokens.expect == Expect::Command {
-            tokens.expect = Expect::Name;
-        }
-        Ok(())
-    }
 }
 
-fn descriptor(text: &str) -> Option<Descriptor> {
-    if is_number(text) {
-        return text.parse::<i32>().ok().map(|number| Descriptor::Number(number.unsigned_abs()));
-    }
-    let name = text.strip_prefix('{')?.strip_suffix('}')?;
-    is_name(name.split('[').next()?).then_some(Descriptor::Variable)
+fn parse(tokens: &[Token]) -> Result<Vec<CompoundList>> {
+    let tree = brush_parser::parse_tokens(tokens, &ParserOptions::default());
+    tree.map(|tree| tree.complete_commands).map_err(|_| INVALID)
 }

@@ -5,7 +5,8 @@ use execgate_screen::{MAX_DEPTH, MAX_SOURCE, Refusal, Source, Verdict};
 
 use crate::{has_label, python, shell, try_screen};
 
-const NESTINGS: [(&str, &str); 12] = [
+const NESTINGS: [(&str, &str); 13] = [
+    ("case a in a) ", "; esac"),
     ("( ", " )"),
     ("{ ", "; }"),
     ("echo $(", ")"),
@@ -66,6 +67,12 @@ fn shell_is_refused_just_past_the_depth_limit() {
             "{nesting:?}"
         );
     }
+}
+
+#[test]
+fn an_error_deep_inside_cases_is_found_without_backtracking() {
+    let text = format!("{}ls | | ls{}", "case a in a) ".repeat(MAX_DEPTH), "; esac".repeat(MAX_DEPTH));
+    assert_eq!(shell(&text).labels(), ["unparsed"]);
 }
 
 #[test]
