@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 use rustix::fs::MemfdFlags;
-use rustix::io::retry_on_intr;
+use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
@@ -66,7 +66,9 @@ impl Channel {
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let received = retry_on_intr(|| {
             let slices = &mut [IoSliceMut::new(&mut packet)];
-            rustix::net::recvmsg(&self.0, slices, &mut control, RecvFlags::CMSG_CLOEXEC)
+            let received = rustix::net::recvmsg(&self.0, slices, &mut control, RecvFlags::CMSG_CLOEXEC);
+            // An end that closes with messages unread is reported once, ahead of its own last words.
+            received.map_err(|errno| if errno == Errno::CONNRESET { Errno::INTR } else { errno })
         })?;
         let mut descriptors = Vec::new();
         for message in control.drain() {

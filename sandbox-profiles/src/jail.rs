@@ -29,6 +29,8 @@ pub struct Jail {
     /// The mount points that were made for it, parents first.
     pub made: Vec<PathBuf>,
     pub listener: Option<sys::Listener>,
+    /// The top of the jail's tree.
+    pub root: OwnedFd,
     first: FirstProcess,
     channel: Channel,
     mount_namespace: OwnedFd,
@@ -49,7 +51,7 @@ impl Drop for FirstProcess {
     }
 }
 
-/// Sent with the mount namespace, the terminals, the guarded folders and the listener, in that order.
+/// Sent with the root, the mount namespace, the terminals, the guarded folders and the listener, in that order.
 #[derive(Serialize, Deserialize)]
 struct Ready {
     landlock_abi: u32,
@@ -82,6 +84,7 @@ impl Jail {
         let mut next =
             || descriptors.next().ok_or_else(|| Error("the keeper has too many open files".into()));
         Ok(Self {
+            root: next()?,
             mount_namespace: next()?,
             terminals: next()?,
             guarded: plan.guarded.iter().map(|_| next()).collect::<Result<_>>()?,
@@ -155,6 +158,11 @@ impl Jail {
         self.within(|| Ok(attach(&source.map_or_else(|| clone_tree(target, COVER), Ok)?, target)?))
     }
 
+    /// Makes the folder `target`, a handle in the jail, a mount point, which cannot be moved or removed.
+    pub fn pin(&self, target: &OwnedFd) -> io::Result<()> {
+        self.within(|| Ok(attach(&clone_tree(target, 0)?, target)?))
+    }
+
     /// Removes the cover from `name` in `folder`, a handle in the jail.
     pub fn uncover(&self, folder: &OwnedFd, name: &Path) -> io::Result<()> {
         self.within(|| {
@@ -215,7 +223,8 @@ fn confine_self(plan: &Plan, table: &SyscallTable, cgroups: &[BorrowedFd], keepe
         let found = root.mounts.iter().find(|(at, mount, _)| wanted(at, mount));
         found.map(|(_, _, top)| top.as_fd()).ok_or_else(|| Error("the jail's plan lacks a mount".into()))
     };
-    let mut descriptors = vec![mount_namespace.as_fd(), top_of(&|_, mount| *mount == Mount::Terminals)?];
+    let mut descriptors =
+        vec![root.top.as_fd(), mount_namespace.as_fd(), top_of(&|_, mount| *mount == Mount::Terminals)?];
     for folder in &plan.guarded {
         descriptors.push(top_of(&|at, _| at == folder)?);
     }

@@ -11,6 +11,10 @@ pub struct Plan {
     pub mounts: BTreeMap<PathBuf, Mount>,
     /// The folders in which the keeper covers files while the jail lives.
     pub guarded: Vec<PathBuf>,
+    /// Paths in those folders that the request was given a right to.
+    pub lifted: Vec<(PathBuf, Access)>,
+    /// The inodes behind the host's mounts. A mount does not follow a file that is replaced.
+    pub sources: Vec<u64>,
     /// Whether this is a read-only view, which writes only to scratch space of its own.
     pub view: bool,
     pub limits: Limits,

@@ -142,6 +142,11 @@ impl Pattern {
         path.len().checked_sub(self.names.len()).is_some_and(|start| fits(&path[start..]))
     }
 
+    /// The first name, which every path that matches has somewhere in it.
+    pub fn first_name(&self) -> &str {
+        &self.names[0]
+    }
+
     /// Whether `path` is one of the folders that this pattern spells out, such as `.vscode`.
     pub fn leads_through(&self, path: &[&[u8]]) -> bool {
         let folders = self.names.len() - usize::from(!self.beneath);

@@ -4,14 +4,22 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
+/// `data/toolchains.toml` explains the fields.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Toolchains {
-    pub prefix: Vec<String>,
+    pub prefix: Vec<Prefix>,
     pub toolchain: Vec<Toolchain>,
 }
 
-/// `data/toolchains.toml` explains the fields.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Prefix {
+    pub reason: String,
+    pub marker: String,
+    pub read: Vec<String>,
+}
+
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Toolchain {

@@ -1,1 +1,37 @@
-fn main() {}
+//! `execgate`: the command line of operators.
+
+mod arguments;
+mod attend;
+mod commands;
+mod doctor;
+mod listings;
+mod output;
+mod prompt;
+mod request;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+const BUILD: &str = env!("EXECGATE_BUILD");
+/// execgate itself failed.
+const FAILED: u8 = 125;
+
+fn main() -> ExitCode {
+    let result = match arguments::Action::try_parse() {
+        Ok(action) => commands::perform(action),
+        Err(usage) => {
+            let _ = usage.print();
+            // Where the exit status is otherwise a command's, a mistake must not pass for one.
+            let runs = std::env::args_os()
+                .nth(1)
+                .is_some_and(|word| ["run", "python", "attach"].iter().any(|name| word == *name));
+            Ok(if runs && usage.use_stderr() { FAILED } else { usage.exit_code() as u8 })
+        }
+    };
+    ExitCode::from(result.unwrap_or_else(|error| {
+        output::say(&error.0);
+        FAILED
+    }))
+}

@@ -1,1 +1,76 @@
 //! The supervisor: policy, gate and the path of a request from socket to ledger.
+//!
+//! Start with `pipeline.rs`. Everything runs on one thread, apart from waits for the disk.
+
+mod admission;
+mod calls;
+mod connection;
+mod decision;
+mod execution;
+mod gate;
+mod grants;
+mod helpers;
+mod history;
+mod jobs;
+mod lifetime;
+mod notify;
+mod pipeline;
+mod policy;
+mod record;
+mod relay;
+mod screener;
+mod server;
+mod sessions;
+mod spawn;
+mod startup;
+
+use std::cell::Cell;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use execgate_protocol::Layout;
+use sandbox_profiles::channel::Channel;
+use tokio::sync::watch;
+
+/// What every connection shares.
+struct Supervisor {
+    layout: Layout,
+    /// Serves other users, as `serve --system`.
+    system: bool,
+    build: &'static str,
+    started: Instant,
+    policy: policy::PolicyFile,
+    record: record::Record,
+    screener: screener::Screener,
+    sessions: sessions::Sessions,
+    gate: gate::Gate,
+    grants: grants::Grants,
+    jobs: jobs::Jobs,
+    notifier: notify::Notifier,
+    /// Fires when anything on the console's board changes.
+    changed: watch::Sender<()>,
+    stopping: watch::Sender<bool>,
+    last_call: Cell<Instant>,
+}
+
+/// `execgated`. Its arguments come from `execgate`, or from itself for a helper process.
+pub fn main(build: &'static str) -> ExitCode {
+    let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    let role = arguments.first().and_then(|role| role.to_str());
+    let result = match (role, &arguments[..]) {
+        (Some("launcher"), _) => {
+            startup::start_logging();
+            Channel::from_stdin().and_then(|channel| execgate_keeper::launcher::serve(&channel))
+        }
+        (Some("screen"), _) => screener::work(),
+        (Some(role @ ("detached" | "foreground" | "system")), [_, config, state, run]) => {
+            let layout = Layout { config: config.into(), state: state.into(), run: run.into() };
+            return startup::serve(layout, build, role == "detached", role == "system");
+        }
+        _ => Err(std::io::Error::other("execgate starts this program; run `execgate serve` instead")),
+    };
+    if let Err(error) = &result {
+        eprintln!("execgated: {error}");
+    }
+    ExitCode::from(u8::from(result.is_err()))
+}

@@ -1,1 +1,25 @@
 //! The launcher, and the keeper that holds one session's jails and guards its workspace.
+//!
+//! The supervisor asks the [`launcher`] for a keeper, and from then on sends that keeper [`Order`]s.
+//! A keeper runs as the caller, and does all access to the caller's files.
+
+mod activity;
+pub mod cgroups;
+mod git;
+mod guard;
+pub mod hints;
+mod inspect;
+mod jails;
+mod keeper;
+pub mod launcher;
+mod limits;
+mod messages;
+mod planner;
+mod processes;
+mod resolve;
+mod setid;
+mod stage;
+mod tasks;
+mod toolchains;
+
+pub use messages::{Answer, Ended, Launch, Notice, Order, Question, Run, Setup};

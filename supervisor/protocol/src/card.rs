@@ -26,8 +26,8 @@ pub struct Card {
     /// The answer holds only while these are unchanged.
     pub script_files: Vec<String>,
     pub expires_ms: u64,
-    /// What an exact grant would allow.
-    pub exact: String,
+    /// What an exact grant would allow, if one is on offer.
+    pub exact: Option<String>,
     /// What a family grant would allow, if one is on offer.
     pub family: Option<String>,
 }
@@ -94,9 +94,10 @@ impl Card {
             add(heading, style, &format!("{}: {}", finding.label, finding.reason));
             add("", Style::Cause, &escape::start_of(&finding.part, 200));
         }
-        add("exact", Style::Faint, &self.exact);
-        if let Some(family) = &self.family {
-            add("family", Style::Faint, family);
+        for (kind, offer) in [("exact", &self.exact), ("family", &self.family)] {
+            if let Some(wording) = offer {
+                add(kind, Style::Faint, &format!("would allow {wording}"));
+            }
         }
         lines
     }

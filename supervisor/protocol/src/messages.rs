@@ -19,14 +19,32 @@ pub struct Opening<C> {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Call {
-    Run { request: Box<Request>, streams: Streams },
-    Check { request: Box<Request> },
-    Attach { id: String, client: String, streams: Streams },
-    Jobs,
-    JobLogs { id: String },
-    JobKill { id: String },
+    Run {
+        request: Box<Request>,
+        streams: Streams,
+    },
+    Check {
+        request: Box<Request>,
+    },
+    Attach {
+        id: String,
+        client: String,
+        streams: Streams,
+    },
+    /// With `all`, also those that have ended.
+    Jobs {
+        all: bool,
+    },
+    JobLogs {
+        id: String,
+    },
+    JobKill {
+        id: String,
+    },
     Profiles,
-    Profile { name: Option<String> },
+    Profile {
+        name: Option<String>,
+    },
     Status,
 }
 
@@ -129,6 +147,7 @@ pub enum Event {
     Waiting(Box<Card>),
     /// From here the client may send one frame of input, and one more after each `MoreStdin`.
     Started {
+        id: String,
         terminal: bool,
         kept_bytes: u64,
     },

@@ -35,8 +35,11 @@ pub struct Outcome {
     pub decided_by: Option<String>,
     pub reason: Option<String>,
     /// The layers and limits that were in force.
+    #[serde(default)]
     pub enforced: Vec<String>,
+    #[serde(default)]
     pub hints: Vec<Hint>,
+    #[serde(default)]
     pub duration_ms: u64,
 }
 

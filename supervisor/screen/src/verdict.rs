@@ -113,7 +113,7 @@ pub struct Part {
 }
 
 impl Part {
-    pub(crate) fn new(text: &str, class: Class) -> Self {
+    pub fn new(text: &str, class: Class) -> Self {
         let end = text.floor_char_boundary(MAX_TEXT);
         let mut shown = text[..end].replace(crate::arg::HOLE, "…");
         if end < text.len() {

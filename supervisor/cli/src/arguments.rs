@@ -1,0 +1,308 @@
+//! The command line, defined once for the parser and the help.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use execgate_protocol::Lasts;
+
+/// Screens, gates, jails and records the commands that an AI assistant asks to run.
+#[derive(Parser)]
+#[command(name = "execgate", version)]
+pub enum Action {
+    /// Run a shell script, or a program with no shell, in the jail
+    Run(Run),
+    /// Run Python in the jail, with the interpreter on PATH
+    Python(Python),
+    /// Say what the screen makes of a script, and why; runs nothing
+    Check(Check),
+    /// Show the cards of the requests that wait for an answer
+    Pending(Json),
+    /// Let a waiting request run, once
+    Approve {
+        id: String,
+        /// Also save a grant, as worded on the card
+        #[arg(long, value_name = "KIND")]
+        always: Option<GrantKind>,
+        /// How long the grant lasts: `session`, or a time such as 8h or 30d [default: 7d]
+        #[arg(long = "for", value_name = "TIME", requires = "always", value_parser = lasts)]
+        lasts: Option<Lasts>,
+        #[command(flatten)]
+        json: Json,
+    },
+    /// Refuse a waiting request
+    Deny {
+        id: String,
+        /// What to tell its client
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        reason: Option<String>,
+        #[command(flatten)]
+        json: Json,
+    },
+    /// Come back to a request that needed approval, and run it once it has it
+    Attach {
+        id: String,
+        #[command(flatten)]
+        attending: Attending,
+        /// The name that the request was made under
+        #[arg(long, value_name = "NAME", default_value = "cli")]
+        client: String,
+    },
+    /// Answer cards, and watch jobs and history, on a full screen
+    Console,
+    /// What runs in the background
+    #[command(subcommand)]
+    Jobs(Jobs),
+    /// The operator's standing answers
+    #[command(subcommand)]
+    Grants(Grants),
+    /// Protected files that a command made
+    #[command(subcommand)]
+    Quarantine(Quarantine),
+    /// What jails may see and use
+    #[command(subcommand)]
+    Profile(Profile),
+    /// The record of what was asked, decided and run
+    #[command(subcommand)]
+    Ledger(Ledger),
+    /// Run the supervisor in the foreground
+    Serve {
+        /// Serve every user, each as themselves; start as root
+        #[arg(long)]
+        system: bool,
+    },
+    /// Say whether the supervisor runs, and what it holds
+    Status(Json),
+    /// End the supervisor and every jailed process
+    Stop(Json),
+    /// Try each layer for real, and say what to do about one that fails
+    Doctor(Json),
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Json {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub options: Options,
+    /// A script for bash
+    #[arg(short = 'c', value_name = "SCRIPT", allow_hyphen_values = true, group = "command")]
+    pub script: Option<OsString>,
+    /// A file that holds the script
+    #[arg(long, value_name = "PATH", group = "command")]
+    pub file: Option<PathBuf>,
+    /// A program and its arguments
+    #[arg(value_name = "PROGRAM", trailing_var_arg = true, group = "command", required_unless_present_any = ["script", "file"])]
+    pub argv: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Python {
+    #[command(flatten)]
+    pub options: Options,
+    /// The code
+    #[arg(short = 'c', value_name = "CODE", allow_hyphen_values = true)]
+    pub code: Option<OsString>,
+    /// A file, unless there is -c, and then the arguments
+    #[arg(value_name = "FILE", trailing_var_arg = true, required_unless_present = "code")]
+    pub words: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Check {
+    #[command(flatten)]
+    pub context: Context,
+    /// The text is Python
+    #[arg(long)]
+    pub python: bool,
+    /// The text
+    #[arg(short = 'c', value_name = "TEXT", allow_hyphen_values = true, required_unless_present = "file")]
+    pub text: Option<OsString>,
+    /// A file that holds the text
+    #[arg(long, value_name = "PATH", conflicts_with = "text")]
+    pub file: Option<PathBuf>,
+    #[command(flatten)]
+    pub json: Json,
+}
+
+#[derive(Args)]
+pub struct Where {
+    /// The project's folder [default: the enclosing git work tree, else the current directory]
+    #[arg(long, value_name = "DIR")]
+    pub workspace: Option<PathBuf>,
+    /// Requests of one session share /tmp, loopback and background jobs
+    #[arg(long, value_name = "NAME", default_value = "default")]
+    pub session: String,
+    /// Who is asking, for the card and the ledger
+    #[arg(long, value_name = "NAME", default_value = "cli")]
+    pub client: String,
+}
+
+#[derive(Args)]
+pub struct Context {
+    #[command(flatten)]
+    pub place: Where,
+    /// A profile from the policy
+    #[arg(long, value_name = "NAME")]
+    pub profile: Option<String>,
+    /// When to ask [default: the policy's, else ask]
+    #[arg(long)]
+    pub mode: Option<Mode>,
+    /// Ask to read a path that the jail does not show
+    #[arg(long, value_name = "PATH")]
+    pub allow_read: Vec<PathBuf>,
+    /// Ask to write a path that the jail cannot
+    #[arg(long, value_name = "PATH")]
+    pub allow_write: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Options {
+    #[command(flatten)]
+    pub context: Context,
+    #[command(flatten)]
+    pub attending: Attending,
+    /// End the command and all it started after this long; 0 means never [default: 600, or 0 with --background]
+    #[arg(long, value_name = "SECS", value_parser = milliseconds)]
+    pub timeout: Option<u64>,
+    /// Approve this one request, as its operator
+    #[arg(long)]
+    pub yes: bool,
+    /// Start it as a job, and print its id
+    #[arg(long, conflicts_with = "tty")]
+    pub background: bool,
+    /// Give it a private terminal
+    #[arg(long)]
+    pub tty: bool,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Attending {
+    /// How long to wait for an answer; 0 returns at once
+    #[arg(long, value_name = "SECS", default_value = "180", value_parser = milliseconds)]
+    pub wait: u64,
+    /// Print one JSON object, with the output in it
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Mode {
+    /// Ask about all but plain reads
+    Ask,
+    /// Ask only about dangerous commands and extra rights
+    Auto,
+    /// Run nothing
+    None,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum GrantKind {
+    /// This very script
+    Exact,
+    /// Its program and subcommand
+    Family,
+}
+
+#[derive(Subcommand)]
+pub enum Jobs {
+    /// List the running jobs
+    List {
+        /// Also those that have ended lately
+        #[arg(long)]
+        all: bool,
+        #[command(flatten)]
+        json: Json,
+    },
+    /// Print what a job has written
+    Logs { id: String },
+    /// End a job and all it started
+    Kill { id: String },
+}
+
+#[derive(Subcommand)]
+pub enum Grants {
+    /// List the grants in force
+    List(Json),
+    /// End a grant at once
+    Revoke { id: String },
+}
+
+#[derive(Subcommand)]
+pub enum Quarantine {
+    /// List what is in this workspace's quarantine
+    List {
+        #[command(flatten)]
+        place: Where,
+        #[command(flatten)]
+        json: Json,
+    },
+    /// Put a file back where the command made it
+    Release {
+        id: String,
+        #[command(flatten)]
+        place: Where,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Profile {
+    /// List the profiles
+    List(Json),
+    /// Print a profile, with all that it extends
+    Show {
+        name: Option<String>,
+        #[command(flatten)]
+        json: Json,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Ledger {
+    /// List the latest requests and other acts, oldest first
+    List {
+        /// How many
+        #[arg(long, value_name = "N", default_value_t = 100)]
+        limit: usize,
+        #[command(flatten)]
+        json: Json,
+    },
+    /// Print all that is recorded of one request
+    Show {
+        /// A request's id, or an entry's number
+        id: String,
+        #[command(flatten)]
+        json: Json,
+    },
+    /// Check the hash chain, and name the first bad entry
+    Verify(Json),
+}
+
+fn milliseconds(seconds: &str) -> Result<u64, &'static str> {
+    let seconds = seconds.parse::<f64>().ok().filter(|seconds| (0.0..=1e8).contains(seconds));
+    seconds
+        .map(|seconds| (seconds * 1000.0).ceil() as u64)
+        .ok_or("give a number of seconds from 0 to 100000000")
+}
+
+fn lasts(text: &str) -> Result<Lasts, &'static str> {
+    if text == "session" {
+        return Ok(Lasts::Session);
+    }
+    let seconds =
+        humantime::parse_duration(text).ok().map(|time| time.as_secs()).filter(|seconds| *seconds > 0);
+    seconds.map(Lasts::Seconds).ok_or("give `session`, or a time such as 90s, 8h or 30d")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_definition_is_consistent() {
+        <super::Action as clap::CommandFactory>::command().debug_assert();
+    }
+}

@@ -1,0 +1,179 @@
+//! What each subcommand does. Each returns the status to exit with.
+
+use std::os::unix::process::CommandExt;
+
+use execgate_client::{Client, Result, cannot, daemon_command};
+use execgate_protocol::{
+    Always, Call, Checked, Command, GrantInfo, GrantKind, Layout, OperatorCall, Overview, Socket, Text,
+};
+use rustix::event::{PollFd, PollFlags};
+use rustix::process::{PidfdFlags, Signal};
+use serde_json::json;
+
+use crate::arguments::{self, Action, Check, Json, Options, Python, Run, Where};
+use crate::{BUILD, attend, doctor, listings, output, request, terminal};
+
+const DEFAULT_TIMEOUT_MS: u64 = 600_000;
+
+pub fn perform(action: Action) -> Result<u8> {
+    let client = &Client::find(BUILD)?;
+    match action {
+        Action::Run(Run { options, script, file, argv }) => {
+            let command = match (script, file) {
+                (Some(script), _) => Ok(Command::Shell(script.into())),
+                (None, Some(file)) => read_shell(&file, &options.context.place).map(Command::Shell),
+                (None, None) => Ok(Command::Argv(argv.into_iter().map(Text::from).collect())),
+            };
+            return run(client, command, &options);
+        }
+        Action::Python(Python { options, code, mut words }) => {
+            let file = code.is_none().then(|| words.remove(0));
+            let code = file.as_ref().map_or_else(
+                || Ok(code.unwrap_or_default().into()),
+                |file| request::read_source(file.as_ref(), &options.context.place),
+            );
+            let (file, args) =
+                (file.map(|file| file.display().to_string()), words.into_iter().map(Text::from).collect());
+            return run(client, code.map(|code| Command::Python { code, file, args }), &options);
+        }
+        Action::Attach { id, attending, client: name } => {
+            let streams = attend::streams(attending);
+            let exchange = client.call(&Call::Attach { id, client: name, streams });
+            return attend::conclude(
+                &attend::attend(client, exchange, streams, attending.json),
+                attending.json,
+            );
+        }
+        Action::Check(arguments) => check(client, arguments),
+        Action::Approve { id, always, lasts, json } => {
+            let kind = always.map(|kind| {
+                if matches!(kind, arguments::GrantKind::Exact) { GrantKind::Exact } else { GrantKind::Family }
+            });
+            let always = kind.map(|kind| Always { kind, lasts: lasts.unwrap_or_default() });
+            answered(&id, "approved", client.ask(&OperatorCall::Approve { id: id.clone(), always })?, json)
+        }
+        Action::Deny { id, reason, json } => {
+            answered(&id, "denied", client.ask(&OperatorCall::Deny { id: id.clone(), reason })?, json)
+        }
+        Action::Console => Err(cannot("start the console")(daemon_command("console")?.exec())),
+        Action::Pending(json) => listings::pending(client, json),
+        Action::Jobs(action) => listings::jobs(client, action),
+        Action::Grants(action) => listings::grants(client, action),
+        Action::Quarantine(action) => listings::quarantine(client, action),
+        Action::Profile(action) => listings::profile(client, action),
+        Action::Ledger(action) => return listings::ledger(client, action),
+        Action::Serve { system } => serve(client, system),
+        Action::Status(json) => status(client, json),
+        Action::Stop(Json { json }) => {
+            let stopped = stop(client)?;
+            if json { output::json(&json!({ "stopped": stopped })) } else { Ok(()) }
+        }
+        Action::Doctor(json) => return doctor::examine(client, json),
+    }?;
+    Ok(0)
+}
+
+/// bash would take a byte order mark and carriage returns for parts of words.
+fn read_shell(file: &std::path::Path, place: &Where) -> Result<Text> {
+    let source = request::read_source(file, place)?.0;
+    let lines = source.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&source).split(|&byte| byte == b'\n');
+    Ok(Text(lines.map(|line| line.strip_suffix(b"\r").unwrap_or(line)).collect::<Vec<_>>().join(&b'\n')))
+}
+
+fn run(client: &Client, command: Result<Command>, options: &Options) -> Result<u8> {
+    let streams = attend::streams(options.attending);
+    let exchange =
+        command.and_then(|command| request::build(command, &options.context)).and_then(|mut request| {
+            let default = (!options.background).then_some(DEFAULT_TIMEOUT_MS);
+            request.timeout_ms = options.timeout.or(default).filter(|timeout| *timeout > 0);
+            (request.background, request.terminal) = (options.background, options.tty.then(terminal::window));
+            let (overrides_policy, request) =
+                (request.mode.is_some() || request.profile.is_some(), Box::new(request));
+            match (options.yes, overrides_policy) {
+                (true, _) => client.operate(&OperatorCall::RunApproved { request, streams }),
+                (false, true) => client.call_as_best(Call::Run { request, streams }),
+                (false, false) => client.call(&Call::Run { request, streams }),
+            }
+        });
+    attend::conclude(
+        &attend::attend(client, exchange, streams, options.attending.json),
+        options.attending.json,
+    )
+}
+
+fn check(client: &Client, Check { context, python, text, file, json }: Check) -> Result<()> {
+    let read = if python { request::read_source } else { read_shell };
+    let text =
+        file.map_or_else(|| Ok(text.unwrap_or_default().into()), |file| read(&file, &context.place))?;
+    let command = if python {
+        Command::Python { code: text, file: None, args: Vec::new() }
+    } else {
+        Command::Shell(text)
+    };
+    let checked: Checked = client
+        .call_as_best(Call::Check { request: Box::new(request::build(command, &context)?) })?
+        .reply()?;
+    if json.json {
+        return output::json(&checked);
+    }
+    output::line(&format!("{} ({})", checked.class.name(), checked.decision))?;
+    for part in
+        checked.because.iter().filter(|part| checked.findings.iter().all(|finding| finding.part != **part))
+    {
+        output::line(&format!("  not a plain read: {part}"))?;
+    }
+    for finding in &checked.findings {
+        output::line(&format!("  {}: {}", finding.label, finding.reason))?;
+        output::line(&format!("    {}", finding.part))?;
+    }
+    Ok(())
+}
+
+fn answered(id: &str, answer: &str, grant: Option<GrantInfo>, Json { json }: Json) -> Result<()> {
+    if json {
+        return output::json(&json!({ "id": id, "answer": answer, "grant": grant }));
+    }
+    output::line(&format!("{answer} {id}"))?;
+    grant.map_or(Ok(()), |grant| output::line(&format!("saved grant {}: {}", grant.id, grant.wording)))
+}
+
+fn serve(client: &Client, system: bool) -> Result<()> {
+    let chosen = Layout::chosen().map_err(cannot("use EXECGATE_HOME"))?;
+    let layout = match system {
+        true => chosen.unwrap_or_else(Layout::for_system),
+        false if client.layout == Layout::for_system() => {
+            return Err(cannot("serve")("this machine has a system supervisor"));
+        }
+        false => client.layout.clone(),
+    };
+    let mut command =
+        Client::new(layout, BUILD).supervisor_command(if system { "system" } else { "foreground" })?;
+    Err(cannot("start the supervisor")(command.exec()))
+}
+
+/// Starts no supervisor.
+fn status(client: &Client, Json { json }: Json) -> Result<()> {
+    if client.connect(Socket::Request)?.is_none() {
+        return if json { output::json(&json!({ "running": false })) } else { output::line("not running") };
+    }
+    let overview: Overview = client.call_as_best(Call::Status)?.reply()?;
+    let mut fields = json!(overview);
+    fields["running"] = true.into();
+    fields["state"] = client.layout.state.display().to_string().into();
+    fields["policy"] = client.layout.policy().display().to_string().into();
+    if json { output::json(&fields) } else { listings::fields(&fields) }
+}
+
+/// Needs no protocol, so it ends a supervisor of any version. Returns whether there was one.
+pub fn stop(client: &Client) -> Result<bool> {
+    let Some((_, pid)) = client.connect(Socket::Operator)? else { return Ok(false) };
+    let end = || {
+        let process = rustix::process::pidfd_open(pid, PidfdFlags::empty())?;
+        rustix::process::pidfd_send_signal(&process, Signal::TERM)?;
+        rustix::io::retry_on_intr(|| rustix::event::poll(&mut [PollFd::new(&process, PollFlags::IN)], None))
+    };
+    match end() {
+        Ok(_) | Err(rustix::io::Errno::SRCH) => Ok(true),
+        Err(error) => Err(cannot("stop the supervisor")(error)),
+    }
+}

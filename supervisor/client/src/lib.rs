@@ -1,0 +1,118 @@
+//! Finds or starts the supervisor, and makes calls to it. Everything here blocks.
+
+mod exchange;
+mod start;
+
+use std::io;
+use std::os::unix::net::UnixStream;
+
+use execgate_protocol::{Call, Layout, OperatorCall, Socket};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub use exchange::{Exchange, Received};
+pub use start::daemon_command;
+
+/// A message for the user.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(pub String);
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Turns a cause into an error that names the step, in words that follow "cannot".
+pub fn cannot<E: std::fmt::Display>(step: impl std::fmt::Display) -> impl FnOnce(E) -> Error {
+    move |cause| Error(format!("cannot {step}: {cause}"))
+}
+
+#[derive(Clone, Debug)]
+pub struct Client {
+    pub layout: Layout,
+    build: &'static str,
+}
+
+impl Client {
+    pub fn new(layout: Layout, build: &'static str) -> Self {
+        Self { layout, build }
+    }
+
+    /// For `EXECGATE_HOME` if that is set, else the system's supervisor if there is one, else the user's own.
+    pub fn find(build: &'static str) -> Result<Self> {
+        let system = Layout::for_system();
+        let layout = match Layout::chosen().map_err(cannot("use EXECGATE_HOME"))? {
+            Some(chosen) => chosen,
+            None if system.socket(Socket::Request).exists() => system,
+            None => Layout::for_user().map_err(cannot("find execgate's files"))?,
+        };
+        Ok(Self::new(layout, build))
+    }
+
+    /// A connection to a supervisor that is running, with its process id. It must be this user's or root's.
+    pub fn connect(&self, socket: Socket) -> Result<Option<(UnixStream, rustix::process::Pid)>> {
+        let path = || self.layout.socket(socket).display().to_string();
+        let stream = match self.layout.with_address(socket, |address| UnixStream::connect(address)) {
+            Ok(stream) => stream,
+            Err(error)
+                if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused) =>
+            {
+                return Ok(None);
+            }
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied && socket == Socket::Operator => {
+                return Err(Error(format!(
+                    "only an operator may do that, and this user may not open {}",
+                    path()
+                )));
+            }
+            Err(error) => return Err(cannot(format_args!("connect to {}", path()))(error)),
+        };
+        let peer =
+            rustix::net::sockopt::socket_peercred(&stream).map_err(cannot("identify the supervisor"))?;
+        if peer.uid != rustix::process::geteuid() && !peer.uid.is_root() {
+            return Err(Error(format!(
+                "{} is served by uid {}, not by this user or root",
+                path(),
+                peer.uid.as_raw()
+            )));
+        }
+        Ok(Some((stream, peer.pid)))
+    }
+
+    /// Whether this user has the operator's authority.
+    pub fn is_operator(&self) -> bool {
+        let access = rustix::fs::access(self.layout.socket(Socket::Operator), rustix::fs::Access::WRITE_OK);
+        access != Err(rustix::io::Errno::ACCESS)
+    }
+
+    pub fn call(&self, call: &Call) -> Result<Exchange> {
+        self.open(Socket::Request, call)
+    }
+
+    pub fn operate(&self, call: &OperatorCall) -> Result<Exchange> {
+        self.open(Socket::Operator, call)
+    }
+
+    /// Makes `call` with as much authority as this user has.
+    pub fn call_as_best(&self, call: Call) -> Result<Exchange> {
+        if self.is_operator() { self.operate(&OperatorCall::Call(call)) } else { self.call(&call) }
+    }
+
+    /// Makes an operator's call that has one reply.
+    pub fn ask<T: DeserializeOwned>(&self, call: &OperatorCall) -> Result<T> {
+        self.operate(call)?.reply()
+    }
+
+    fn open(&self, socket: Socket, call: &impl Serialize) -> Result<Exchange> {
+        for _ in 0..5 {
+            let stream = match self.connect(socket)? {
+                Some((stream, _)) => stream,
+                None => self.start(socket)?,
+            };
+            if let Some(exchange) = Exchange::open(stream, self.build, call)? {
+                return Ok(exchange);
+            }
+        }
+        Err(Error(
+            "each supervisor stopped as it was called. Is another version of execgate in use too?".into(),
+        ))
+    }
+}

@@ -1,0 +1,162 @@
+//! What each call does. Only `server.rs` decides which of them a socket takes.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use execgate_keeper::{Answer, Question};
+use execgate_ledger::Kind;
+use execgate_protocol::frame;
+use execgate_protocol::{Board, Call, Event, OperatorCall, Outcome, Overview, Place, Quarantined, Status};
+use sandbox_profiles::{Error, Result, Step};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::connection::Connection;
+use crate::server::Peer;
+use crate::sessions::SessionKey;
+use crate::{Supervisor, admission, history};
+
+/// The console is redrawn at most this often.
+const BOARD_PACE: Duration = Duration::from_millis(30);
+
+fn reply(value: impl Serialize) -> Result<Event> {
+    serde_json::to_value(value).map(Event::Reply).step("encode the reply")
+}
+
+fn done(outcome: Result<Outcome>) -> Result<Event> {
+    Ok(Event::Done(Box::new(outcome.unwrap_or_else(|error| Outcome::new(Status::Failed, Some(error.0))))))
+}
+
+impl Supervisor {
+    pub async fn answer(
+        self: &Rc<Self>,
+        call: OperatorCall,
+        client: &Connection,
+        peer: &Peer,
+    ) -> Result<Event> {
+        let ledger = self.layout.ledger();
+        match call {
+            OperatorCall::Call(call) => self.answer_anyone(call, client, peer).await,
+            OperatorCall::RunApproved { request, streams } => {
+                done(self.run(*request, streams, true, client, peer).await)
+            }
+            OperatorCall::Pending => {
+                reply(self.gate.waiting().iter().map(|held| &held.card).collect::<Vec<_>>())
+            }
+            OperatorCall::Card { id } => reply(&self.waiting_card(&id)?.card),
+            OperatorCall::Approve { id, always } => reply(self.approve(&id, always, peer)?),
+            OperatorCall::Deny { id, reason } => reply(self.deny(&id, reason, peer)?),
+            OperatorCall::Grants => reply(self.grants.list()),
+            OperatorCall::Revoke { id } => {
+                let grant = self.grants.revoke(&id)?;
+                self.record.act(Kind::Grant, "revoked", peer.uid, &grant)?;
+                reply(grant)
+            }
+            OperatorCall::Quarantine { place } => {
+                reply(self.ask_about_quarantine(place, Question::Quarantine, peer).await?)
+            }
+            OperatorCall::Release { place, id } => {
+                let items = self.ask_about_quarantine(place, Question::Release(id), peer).await?;
+                items
+                    .iter()
+                    .try_for_each(|item| self.record.act(Kind::Quarantine, "released", peer.uid, item))?;
+                reply(items)
+            }
+            OperatorCall::LedgerList { limit } => {
+                reply(history::read(ledger, move |reader| history::list(reader, limit)).await?)
+            }
+            OperatorCall::LedgerShow { id } => {
+                reply(history::read(ledger, move |reader| history::show(reader, &id)).await?)
+            }
+            OperatorCall::LedgerVerify => {
+                reply(history::read(ledger, |reader| reader.verify().step("verify the ledger")).await?)
+            }
+            OperatorCall::Watch => self.watch(client).await,
+        }
+    }
+
+    async fn answer_anyone(self: &Rc<Self>, call: Call, client: &Connection, peer: &Peer) -> Result<Event> {
+        match call {
+            Call::Run { request, streams } => done(self.run(*request, streams, false, client, peer).await),
+            Call::Attach { id, client: name, streams } => {
+                done(self.attach(&id, &name, streams, client, peer).await)
+            }
+            Call::Check { request } => reply(self.check(*request, peer).await?),
+            Call::Jobs { all } => reply(self.jobs.list(peer, all)),
+            Call::JobKill { id } => reply(self.jobs.find(&id, peer)?.kill().await),
+            Call::JobLogs { id } => {
+                let log = self.jobs.find(&id, peer)?.log.borrow().to_bytes();
+                client.queue_with(frame::Kind::Stdout, |body| body.extend(log));
+                reply(())
+            }
+            Call::Profiles => {
+                let policy = self.policy.current()?;
+                let row = |name: &String| json!({ "name": name, "default": *name == policy.default_profile });
+                reply(policy.profiles.keys().map(row).collect::<Vec<_>>())
+            }
+            Call::Profile { name } => {
+                let policy = self.policy.current()?;
+                let profile = policy.profile(name.as_deref())?.1;
+                let whole = sandbox_profiles::Profile { env: profile.variables(), ..(**profile).clone() };
+                reply(
+                    json!({ "profile": whole, "toml": toml::to_string_pretty(&whole).step("write the profile")? }),
+                )
+            }
+            Call::Status => {
+                let policy = self.policy.current();
+                reply(Overview {
+                    pid: std::process::id(),
+                    version: format!("{} ({})", env!("CARGO_PKG_VERSION"), self.build),
+                    system: self.system,
+                    uptime_secs: self.started.elapsed().as_secs(),
+                    mode: policy.as_ref().ok().map(|policy| policy.mode),
+                    policy_error: policy.err().map(|error| error.0),
+                    sessions: self.sessions.len(),
+                    pending: self.gate.waiting().len(),
+                    jobs: self.jobs.list(peer, false).len(),
+                })
+            }
+        }
+    }
+
+    async fn ask_about_quarantine(
+        self: &Rc<Self>,
+        place: Place,
+        question: Question,
+        peer: &Peer,
+    ) -> Result<Vec<Quarantined>> {
+        admission::check_place(&place)?;
+        let policy = self.policy.current()?;
+        let (name, profile) = policy.profile(None)?;
+        let session =
+            self.session(&SessionKey { uid: peer.uid, place, profile: name.clone() }, peer, profile).await?;
+        match session.ask(question).await? {
+            Answer::Quarantine(items) => Ok(items),
+            other => Err(Error(format!("the keeper answered {other:?}"))),
+        }
+    }
+
+    async fn watch(&self, client: &Connection) -> Result<Event> {
+        let mut changes = self.changed.subscribe();
+        let show = async {
+            loop {
+                let board = Board {
+                    waiting: self.gate.queue(),
+                    jobs: self.jobs.running(),
+                    recent: self.record.recent(),
+                };
+                if client.send(&Event::Board(board)).await.is_err() {
+                    return;
+                }
+                tokio::time::sleep(BOARD_PACE).await;
+                let _ = changes.changed().await;
+            }
+        };
+        tokio::select! {
+            () = show => {}
+            () = client.closed() => {}
+            () = self.stopped() => {}
+        }
+        reply(())
+    }
+}

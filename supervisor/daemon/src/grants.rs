@@ -1,0 +1,189 @@
+//! The operator's standing answers. Those with an expiry are saved in `grants.json`.
+
+use std::cell::RefCell;
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use execgate_protocol::{Always, Card, GrantInfo, GrantKind, Lasts, escape, now_ms};
+use sandbox_profiles::{Error, Result, Step};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::admission::Case;
+use crate::gate::bound_files;
+use crate::record::random_letters;
+use crate::sessions::SessionKey;
+
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Grant {
+    #[serde(flatten)]
+    pub info: GrantInfo,
+    uid: u32,
+    client: String,
+    profile: String,
+    /// The fingerprint of the one request, or the families.
+    covers: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    format: u32,
+    grants: Vec<Grant>,
+}
+
+impl Grant {
+    fn is_live(&self) -> bool {
+        self.info.expires_ms.is_none_or(|expires| now_ms() < expires)
+    }
+
+    fn is_of_session(&self, key: &SessionKey) -> bool {
+        self.info.session.as_ref() == Some(&key.place.session) && self.client == key.place.client
+    }
+
+    fn applies_in(&self, key: &SessionKey) -> bool {
+        let is_here =
+            self.uid == key.uid && self.info.workspace == key.place.workspace && self.profile == key.profile;
+        is_here && self.is_live() && (self.info.session.is_none() || self.is_of_session(key))
+    }
+}
+
+/// Binds the command, its folder, its rights and the content of the script files that it names.
+fn fingerprint(case: &Case) -> String {
+    let request = &case.request;
+    let bound =
+        (&request.command, &request.cwd, &request.rights.read, &request.rights.write, case.digests.get(1..));
+    let digest = Sha256::digest(serde_json::to_vec(&bound).expect("a request is plain data"));
+    digest.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub fn word_exact(case: &Case, command: &str) -> String {
+    let mut wording = format!("{command} in this folder");
+    let (rights, files) = (case.request.rights.worded(), bound_files(case));
+    if !rights.is_empty() {
+        wording += &format!(", with the right to {}", rights.join(" and to "));
+    }
+    if !files.is_empty() {
+        wording += &format!(", until {} changes", files.join(" or "));
+    }
+    wording
+}
+
+pub fn word_families(families: &[String]) -> String {
+    format!("`{}` with any harmless arguments, in this workspace", families.join("`, `"))
+}
+
+pub fn draft(
+    case: &Case,
+    card: &Card,
+    families: Option<&[String]>,
+    Always { kind, lasts }: Always,
+) -> Result<Grant> {
+    let (what, covers) = match (kind, families) {
+        (GrantKind::Exact, _) if card.exact.is_none() => {
+            return Err(Error(
+                "an `ask` rule in the policy covers this request, so it asks every time".into(),
+            ));
+        }
+        (GrantKind::Exact, _) => {
+            let command = format!("exactly `{}`", escape::start_of(&card.command, 200));
+            (word_exact(case, &command).replacen("this folder", &card.cwd, 1), vec![fingerprint(case)])
+        }
+        (GrantKind::Family, Some(families)) => {
+            (word_families(families).replace("this workspace", &card.workspace), families.to_vec())
+        }
+        (GrantKind::Family, None) => {
+            let error = Error("no family grant is on offer: a part of this request is an interpreter, a wrapper, a redirection, a right or dangerous".into());
+            return Err(error.cure("Approve it once, or with `--always exact`"));
+        }
+    };
+    let info = GrantInfo {
+        id: format!("g-{}", random_letters(6)),
+        kind,
+        workspace: card.workspace.clone(),
+        wording: format!("Allow {what}, {lasts}."),
+        session: (lasts == Lasts::Session).then(|| card.session.clone()),
+        expires_ms: match lasts {
+            Lasts::Session => None,
+            Lasts::Seconds(seconds) => Some(now_ms().saturating_add(seconds.saturating_mul(1000))),
+        },
+    };
+    Ok(Grant { info, uid: card.uid, client: card.client.clone(), profile: card.profile.clone(), covers })
+}
+
+pub struct Grants {
+    path: PathBuf,
+    all: RefCell<Vec<Grant>>,
+}
+
+impl Grants {
+    pub fn open(state: &Path) -> Result<Self> {
+        let path = state.join("grants.json");
+        let step = format!("read the grants in {}", path.display());
+        let grants = match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            read => match serde_json::from_slice(&read.step(&step)?)
+                .step(&step)
+                .map_err(|error| error.cure("Restore the file, or remove it to start with none"))?
+            {
+                Saved { format: FORMAT, grants } => grants,
+                _ => return Err("a newer execgate wrote them").step(step),
+            },
+        };
+        Ok(Self { path, all: RefCell::new(grants) })
+    }
+
+    fn covered(&self, key: &SessionKey, kind: GrantKind) -> Vec<String> {
+        let all = self.all.borrow();
+        all.iter()
+            .filter(|grant| grant.info.kind == kind && grant.applies_in(key))
+            .flat_map(|grant| grant.covers.clone())
+            .collect()
+    }
+
+    pub fn families(&self, key: &SessionKey) -> Vec<String> {
+        self.covered(key, GrantKind::Family)
+    }
+
+    pub fn has_exact(&self, case: &Case) -> bool {
+        self.covered(&case.key, GrantKind::Exact).contains(&fingerprint(case))
+    }
+
+    pub fn list(&self) -> Vec<GrantInfo> {
+        self.all.borrow().iter().filter(|grant| grant.is_live()).map(|grant| grant.info.clone()).collect()
+    }
+
+    pub fn add(&self, grant: Grant) -> Result<()> {
+        self.all.borrow_mut().push(grant);
+        self.save().inspect_err(|_| drop(self.all.borrow_mut().pop()))
+    }
+
+    /// The grant stops applying at once, even if the file cannot be written.
+    pub fn revoke(&self, id: &str) -> Result<GrantInfo> {
+        let revoked = self.all.borrow_mut().extract_if(.., |grant| grant.info.id == id).next();
+        let grant = revoked.ok_or_else(|| {
+            Error(format!("there is no grant {id}")).cure("`execgate grants list` shows those there are")
+        })?;
+        self.save().map(|()| grant.info)
+    }
+
+    pub fn end_session(&self, key: &SessionKey) {
+        self.all.borrow_mut().retain(|grant| !(grant.applies_in(key) && grant.is_of_session(key)));
+    }
+
+    fn save(&self) -> Result<()> {
+        self.all.borrow_mut().retain(Grant::is_live);
+        let grants = self.all.borrow().iter().filter(|grant| grant.info.session.is_none()).cloned().collect();
+        let write = || -> io::Result<()> {
+            let folder = self.path.parent().unwrap_or(&self.path);
+            let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+            draft.write_all(&serde_json::to_vec_pretty(&Saved { format: FORMAT, grants })?)?;
+            draft.as_file().sync_all()?;
+            draft.persist(&self.path)?;
+            fs::File::open(folder)?.sync_all()
+        };
+        write().step(format_args!("save {}", self.path.display()))
+    }
+}

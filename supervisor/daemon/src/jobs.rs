@@ -1,0 +1,125 @@
+//! What runs with no client attached: background requests, and the children that outlive any request.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use execgate_protocol::{Job, Kept, Outcome, Status, escape, now_ms};
+use sandbox_profiles::{Error, Result};
+use tokio::sync::{Notify, watch};
+
+use crate::Supervisor;
+use crate::execution::Execution;
+use crate::server::Peer;
+
+/// How many ended jobs keep their log.
+const REMEMBERED: usize = 32;
+
+pub struct RunningJob {
+    uid: u32,
+    info: watch::Sender<Job>,
+    pub log: RefCell<Kept>,
+    pub kill_order: Notify,
+}
+
+impl RunningJob {
+    fn is_running(&self) -> bool {
+        self.info.borrow().status == Status::Running
+    }
+
+    /// Returns once all its processes are gone.
+    pub async fn kill(&self) -> Job {
+        self.kill_order.notify_one();
+        let _ = self.info.subscribe().wait_for(|job| job.status != Status::Running).await;
+        self.info.borrow().clone()
+    }
+}
+
+/// Oldest first.
+#[derive(Default)]
+pub struct Jobs(RefCell<Vec<Rc<RunningJob>>>);
+
+impl Jobs {
+    fn select(&self, wanted: impl Fn(&RunningJob) -> bool) -> Vec<Job> {
+        self.0.borrow().iter().filter(|job| wanted(job)).map(|job| job.info.borrow().clone()).collect()
+    }
+
+    pub fn running(&self) -> Vec<Job> {
+        self.select(RunningJob::is_running)
+    }
+
+    pub fn list(&self, peer: &Peer, all: bool) -> Vec<Job> {
+        self.select(|job| (peer.is_operator || job.uid == peer.uid) && (all || job.is_running()))
+    }
+
+    pub fn find(&self, id: &str, peer: &Peer) -> Result<Rc<RunningJob>> {
+        let is_it =
+            |job: &&Rc<RunningJob>| job.info.borrow().id == id && (peer.is_operator || job.uid == peer.uid);
+        self.0.borrow().iter().find(is_it).cloned().ok_or_else(|| {
+            Error(format!("there is no job {id}")).cure("`execgate jobs list --all` shows those there are")
+        })
+    }
+
+    fn add(&self, execution: &Execution) -> Rc<RunningJob> {
+        let request = &execution.case.request;
+        let info = Job {
+            id: execution.ticket.id.clone(),
+            command: escape::start_of(&request.command.shown(), 1000),
+            workspace: request.place.workspace.clone(),
+            session: request.place.session.clone(),
+            started_ms: now_ms(),
+            status: Status::Running,
+            exit_code: None,
+        };
+        let log = RefCell::new(Kept::new(execution.kept_bytes));
+        let job = Rc::new(RunningJob {
+            uid: execution.case.peer.uid,
+            info: watch::Sender::new(info),
+            log,
+            kill_order: Notify::new(),
+        });
+        let mut all = self.0.borrow_mut();
+        let surplus = all.iter().filter(|job| !job.is_running()).count().saturating_sub(REMEMBERED);
+        all.extract_if(.., |job| !job.is_running()).take(surplus).for_each(drop);
+        all.push(job.clone());
+        job
+    }
+}
+
+impl Supervisor {
+    /// Lets a background request run on, and returns what its client is told.
+    pub fn start_job(self: &Rc<Self>, execution: Execution) -> Outcome {
+        let running = execution.running.clone();
+        self.follow(execution, None);
+        running
+    }
+
+    /// Keeps track of the processes that a request has left behind.
+    pub fn keep_job(self: &Rc<Self>, execution: Execution, outcome: &Outcome) {
+        self.follow(execution, Some(outcome.clone()));
+    }
+
+    fn follow(self: &Rc<Self>, mut execution: Execution, outcome: Option<Outcome>) {
+        let (supervisor, job, busy) = (self.clone(), self.jobs.add(&execution), self.stopping.subscribe());
+        self.changed.send_replace(());
+        tokio::task::spawn_local(async move {
+            let outcome = match outcome {
+                Some(outcome) => outcome,
+                None => {
+                    let notice = execution.log_into(&job, supervisor.stopped()).await;
+                    let outcome = execution.outcome(notice).await;
+                    supervisor.conclude(&execution.ticket, &execution.case, outcome)
+                }
+            };
+            if execution.has_processes {
+                // A timeout is the command's, not its children's.
+                execution.deadline = None;
+                execution.log_into(&job, supervisor.stopped()).await;
+            }
+            let status = execution.interruption.as_ref().map_or(outcome.status, |(status, _)| *status);
+            job.info.send_modify(|job| (job.status, job.exit_code) = (status, outcome.exit_code));
+            supervisor.changed.send_replace(());
+            supervisor.last_call.set(std::time::Instant::now());
+            drop(busy);
+        });
+    }
+}

@@ -1,0 +1,281 @@
+//! The path of a request: identify, screen, gate, record intent, run, record outcome.
+
+use std::rc::Rc;
+
+use execgate_keeper::{Answer, Question};
+use execgate_ledger::Kind;
+use execgate_protocol::{Checked, Class, Mode, Outcome, Request, Status, Streams, escape};
+use execgate_screen::{Needs, Part, Script, apply_rules};
+use sandbox_profiles::{Error, Result};
+
+use crate::admission::{Case, size_of_source};
+use crate::connection::Connection;
+use crate::decision::{Decision, Grounds};
+use crate::execution::Execution;
+use crate::gate::{Held, Waited};
+use crate::record::Ticket;
+use crate::server::Peer;
+use crate::sessions::{Lease, Session};
+use crate::{Supervisor, history};
+
+const MAX_CAUSES: usize = 12;
+
+impl Supervisor {
+    pub async fn run(
+        self: &Rc<Self>,
+        request: Request,
+        streams: Streams,
+        yes: bool,
+        client: &Connection,
+        peer: &Peer,
+    ) -> Result<Outcome> {
+        let policy = self.policy.current()?;
+        let mut case = Case::admit(request, peer, &policy)?;
+        case.complete_environment(client).await?;
+        let session = self.session(&case.key, peer, &case.profile).await?;
+        self.screen(&mut case, &session, !yes).await?;
+        let decided_by = match self.decide(&mut case, &session, yes).await? {
+            Decision::Run(by) => by,
+            Decision::Block(by, reason) => {
+                let ticket = self.record.open_request(Kind::Request, &case, None)?;
+                return Ok(self.conclude(
+                    &ticket,
+                    &case,
+                    case.outcome(&ticket.id, Status::Blocked, Some(by), Some(reason)),
+                ));
+            }
+            Decision::Ask => {
+                let held = self.hold(case, session, &policy)?;
+                return self.await_answer(held, streams, client).await;
+            }
+        };
+        let ticket = self.record.open_request(Kind::Intent, &case, Some(decided_by))?;
+        Ok(self.execute(Rc::new(case), ticket, session, decided_by, streams, client).await)
+    }
+
+    /// Takes up a request whose client was told `needs_approval`.
+    pub async fn attach(
+        self: &Rc<Self>,
+        id: &str,
+        name: &str,
+        streams: Streams,
+        client: &Connection,
+        peer: &Peer,
+    ) -> Result<Outcome> {
+        match self.gate.get(id).filter(|held| held.case.peer.uid == peer.uid && held.card.client == name) {
+            Some(held) => self.await_answer(held, streams, client).await,
+            None => {
+                let (id, name, uid) = (id.to_owned(), name.to_owned(), peer.uid);
+                history::read(self.layout.ledger(), move |reader| history::outcome(reader, &id, uid, &name))
+                    .await
+            }
+        }
+    }
+
+    pub async fn check(self: &Rc<Self>, request: Request, peer: &Peer) -> Result<Checked> {
+        let mut case = Case::admit(request, peer, &*self.policy.current()?)?;
+        let session = self.session(&case.key, peer, &case.profile).await?;
+        self.screen(&mut case, &session, true).await?;
+        let decision = match self.decide(&mut case, &session, false).await? {
+            Decision::Run(_) => "runs",
+            Decision::Ask => "asks",
+            Decision::Block(..) => "blocked",
+        };
+        let because = texts(case.verdict.parts.iter().filter(|part| part.class != Class::Read));
+        Ok(Checked {
+            class: case.class(),
+            labels: case.verdict.labels(),
+            findings: case.verdict.findings(),
+            because,
+            decision: decision.into(),
+        })
+    }
+
+    /// The worker's verdict, checked against the file system by the keeper, under the operator's rules.
+    async fn screen(&self, case: &mut Case, session: &Session, may_ask: bool) -> Result<()> {
+        let script = case.script();
+        let turn = session.screening.lock().await;
+        let screened = self.screener.screen(&script, size_of_source(&case.request.command)).await;
+        drop(turn);
+        case.verdict = screened.map_err(|refusal| Error(refusal.to_string()))?;
+        let needs = std::mem::take(&mut case.verdict.needs);
+        // In a request that acts anyway, the reads matter only to whether it asks.
+        let matters =
+            case.class() == Class::Read || (may_ask && case.mode == Mode::Ask && case.class() == Class::Act);
+        let mut doubt = case
+            .request
+            .command
+            .texts()
+            .any(|text| str::from_utf8(&text.0).is_err())
+            .then(|| "it is not UTF-8".to_owned());
+        if matters && doubt.is_none() && needs != Needs::default() {
+            let setup = execgate_keeper::Setup { view: true, rights: Default::default(), ..case.setup() };
+            let answer =
+                session.ask(Question::IsPlain { needs, setup, cwd: case.request.cwd.clone() }).await?;
+            let Answer::Doubt(found) = answer else {
+                return Err(Error(format!("the keeper answered {answer:?}")));
+            };
+            doubt = found;
+        }
+        case.verdict.parts.extend(doubt.map(|doubt| Part::new(&doubt, Class::Act)));
+        case.screened = case.verdict.clone();
+        self.apply_rules(case, &script)
+    }
+
+    fn apply_rules(&self, case: &mut Case, script: &Script) -> Result<()> {
+        apply_rules(&mut case.verdict, &self.policy.current()?.rules, &script.source);
+        Ok(())
+    }
+
+    async fn decide(&self, case: &mut Case, session: &Session, yes: bool) -> Result<Decision> {
+        let families = self.grants.families(&case.key);
+        match grounds(case, &families).decide() {
+            Decision::Ask if yes => Ok(Decision::Run("yes")),
+            Decision::Ask => {
+                case.digests = digests(case, session).await?;
+                let is_granted = grounds(case, &families).admits_exact_grant() && self.grants.has_exact(case);
+                Ok(if is_granted { Decision::Run("grant") } else { Decision::Ask })
+            }
+            decided => Ok(decided),
+        }
+    }
+
+    async fn await_answer(
+        self: &Rc<Self>,
+        held: Rc<Held>,
+        streams: Streams,
+        client: &Connection,
+    ) -> Result<Outcome> {
+        if let Waited::Over(outcome) = self.wait_at_gate(&held, streams.wait_ms, client).await? {
+            return Ok(outcome);
+        }
+        let (case, ticket) = (held.case.clone(), held.ticket.clone());
+        let launch = async {
+            let session = self.session(&case.key, &case.peer, &case.profile).await?;
+            if let Some(objection) = self.objection(&case, &session).await? {
+                return Ok(Err(objection));
+            }
+            self.record.add(Kind::Intent, &ticket, &serde_json::json!({ "decided_by": "operator" }))?;
+            Ok::<_, Error>(Ok(session))
+        };
+        let refused = match launch.await {
+            Ok(Ok(session)) => {
+                return Ok(self.execute(case, ticket, session, "operator", streams, client).await);
+            }
+            Ok(Err((by, reason))) => case.outcome(&ticket.id, Status::Blocked, Some(by), Some(reason)),
+            Err(error) => case.outcome(&ticket.id, Status::Failed, Some("operator"), Some(error.0)),
+        };
+        Ok(self.conclude(&ticket, &case, refused))
+    }
+
+    /// Why an approval no longer holds, if anything that it was bound to has changed.
+    async fn objection(&self, case: &Case, session: &Session) -> Result<Option<(&'static str, String)>> {
+        let digests = digests(case, session).await?;
+        let mut names = [&case.request.cwd].into_iter().chain(&case.verdict.script_files);
+        let changed =
+            names.by_ref().zip(digests.iter().zip(&case.digests)).find(|(_, (now, then))| now != then);
+        if let Some((name, _)) = changed {
+            return Ok(Some(("screen", format!("{name} has changed since the card was made. Ask again"))));
+        }
+        let policy = self.policy.current()?;
+        let mut verdict = case.screened.clone();
+        apply_rules(&mut verdict, &policy.rules, &case.script().source);
+        let mode = case
+            .request
+            .mode
+            .filter(|mode| case.peer.is_operator || *mode <= policy.mode)
+            .unwrap_or(policy.mode);
+        if let Decision::Block(by, reason) =
+            (Grounds { mode, verdict: &verdict, ..grounds(case, &[]) }).decide()
+        {
+            return Ok(Some((by, reason)));
+        }
+        let is_same_profile = policy
+            .profile(case.request.profile.as_deref())
+            .is_ok_and(|(_, profile)| *profile == case.profile);
+        Ok((!is_same_profile)
+            .then(|| ("rule", "the profile has changed since the card was made. Ask again".into())))
+    }
+
+    /// Runs a request whose intent has been written, and records how it ended.
+    async fn execute(
+        self: &Rc<Self>,
+        case: Rc<Case>,
+        ticket: Ticket,
+        session: Lease,
+        by: &'static str,
+        streams: Streams,
+        client: &Connection,
+    ) -> Outcome {
+        let start = async {
+            // A plain read changes nothing, so it need not wait for the disk.
+            if case.class() != Class::Read {
+                self.record.sync().await?;
+            }
+            Execution::start(case.clone(), ticket.clone(), session, by, streams).await
+        };
+        let mut execution = match start.await {
+            Ok(execution) => execution,
+            Err(error) => {
+                return self.conclude(
+                    &ticket,
+                    &case,
+                    case.outcome(&ticket.id, Status::Failed, Some(by), Some(error.0)),
+                );
+            }
+        };
+        if case.request.background {
+            return self.start_job(execution);
+        }
+        let outcome = execution.relay(client, self.stopped()).await;
+        let outcome = self.conclude(&ticket, &case, outcome);
+        if execution.has_processes {
+            self.keep_job(execution, &outcome);
+        }
+        outcome
+    }
+
+    /// Records an outcome. The caller still learns it if that fails; the ledger will then say `unknown`.
+    pub fn conclude(&self, ticket: &Ticket, case: &Case, mut outcome: Outcome) -> Outcome {
+        if let Err(error) = self.record.close_request(ticket, case, &outcome) {
+            tracing::error!(ticket.id, "{error}");
+            outcome.hints.push(execgate_protocol::Hint::new(
+                "ledger",
+                format!("The outcome was not recorded: {error}"),
+            ));
+        }
+        self.changed.send_replace(());
+        outcome
+    }
+}
+
+pub fn grounds<'a>(case: &'a Case, families: &'a [String]) -> Grounds<'a> {
+    Grounds {
+        mode: case.mode,
+        verdict: &case.verdict,
+        asks_for_rights: !case.request.rights.is_empty(),
+        families,
+    }
+}
+
+/// The first few distinct texts of `parts`.
+pub fn texts<'a>(parts: impl Iterator<Item = &'a Part>) -> Vec<String> {
+    let mut texts = Vec::new();
+    for text in parts.map(|part| escape::start_of(&part.text, 1000)) {
+        if texts.len() == MAX_CAUSES {
+            break;
+        }
+        if !texts.contains(&text) {
+            texts.push(text);
+        }
+    }
+    texts
+}
+
+async fn digests(case: &Case, session: &Session) -> Result<Vec<String>> {
+    let files = [&case.request.cwd].into_iter().chain(&case.verdict.script_files).cloned().collect();
+    match session.ask(Question::Digests { files, setup: case.setup() }).await? {
+        Answer::Digests(digests) => Ok(digests),
+        other => Err(Error(format!("the keeper answered {other:?}"))),
+    }
+}

@@ -1,0 +1,175 @@
+//! Moves a running command's bytes: to and from its client, or into a job's log.
+
+use std::future::pending;
+use std::pin::pin;
+
+use execgate_protocol::frame::Kind;
+use execgate_protocol::{Event, Input, Outcome, Status};
+use rustix::buffer::spare_capacity;
+use rustix::io::Errno;
+use rustix::termios::Winsize;
+use tokio::net::unix::pipe::{Receiver, Sender};
+
+use crate::connection::Connection;
+use crate::execution::Execution;
+use crate::jobs::RunningJob;
+
+const CHUNK: usize = 64 << 10;
+/// A pipe that is found full grows to this, which saves most of the switches between its two ends.
+const WIDE_PIPE: usize = 1 << 20;
+/// Hints are drawn from this much of the end of a command's complaints.
+const COMPLAINTS: usize = 8 << 10;
+const KINDS: [Kind; 2] = [Kind::Stdout, Kind::Stderr];
+
+async fn readable(pipe: &Option<Receiver>) {
+    match pipe {
+        // The caller reads until the pipe is empty, or comes straight back.
+        Some(pipe) => drop(pipe.readable().await),
+        None => pending().await,
+    }
+}
+
+async fn write(pipe: &Option<Sender>, bytes: &[u8]) -> std::io::Result<usize> {
+    let pipe = pipe.as_ref().ok_or(std::io::ErrorKind::BrokenPipe)?;
+    loop {
+        pipe.writable().await?;
+        match pipe.try_write(bytes) {
+            Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {}
+            written => return written,
+        }
+    }
+}
+
+async fn until(deadline: Option<tokio::time::Instant>) {
+    match deadline {
+        Some(deadline) => tokio::time::sleep_until(deadline).await,
+        None => pending().await,
+    }
+}
+
+impl Execution {
+    /// Appends what output `index` has ready to `buffer`, and returns how much that was.
+    fn read(&mut self, index: usize, buffer: &mut Vec<u8>) -> usize {
+        let Some(pipe) = &self.outputs[index] else { return 0 };
+        let waiting = rustix::io::ioctl_fionread(pipe).unwrap_or(0) as usize;
+        if waiting == CHUNK {
+            let _ = rustix::pipe::fcntl_setpipe_size(pipe, WIDE_PIPE);
+        }
+        buffer.reserve(waiting.max(4096));
+        let length = match rustix::io::read(pipe, spare_capacity(buffer)) {
+            Ok(length @ 1..) => length,
+            Err(Errno::AGAIN | Errno::INTR) => {
+                let _ = pipe.try_io(|| Err::<(), _>(std::io::ErrorKind::WouldBlock.into()));
+                return 0;
+            }
+            // A terminal with nobody left on it reports an error, not an end.
+            Ok(0) | Err(_) => {
+                self.outputs[index] = None;
+                return 0;
+            }
+        };
+        let (wanted, tail) = &mut self.complaints;
+        if index == *wanted {
+            tail.extend_from_slice(&buffer[buffer.len() - length.min(COMPLAINTS)..]);
+            tail.drain(..tail.len().saturating_sub(COMPLAINTS));
+        }
+        length
+    }
+
+    /// Takes what the command wrote before it exited, and no more than a pipe holds: a child may write on.
+    fn drain(&mut self, index: usize, buffer: &mut Vec<u8>) {
+        let start = buffer.len();
+        while self.read(index, buffer) > 0 && buffer.len() - start < WIDE_PIPE {}
+    }
+
+    async fn time_out(&mut self) {
+        let seconds = self.case.request.timeout_ms.unwrap_or(0) as f64 / 1000.0;
+        self.interrupt(Status::TimedOut, format!("it ran longer than {seconds} s")).await;
+    }
+
+    /// Relays until the command exits, whoever holds its pipes then. A client that does not read slows the
+    /// command down, but does not hold off its timeout.
+    pub async fn relay(&mut self, client: &Connection, stop: impl Future<Output = ()>) -> Outcome {
+        client.queue(&Event::Started {
+            id: self.ticket.id.clone(),
+            terminal: self.case.request.terminal.is_some(),
+            kept_bytes: self.kept_bytes,
+        });
+        let (mut stop, mut timeout) = (pin!(stop), pin!(until(self.deadline)));
+        let (mut input, mut is_connected) = (Vec::new(), true);
+        let last_word = loop {
+            let (is_live, may_read) = (self.interruption.is_none(), is_connected && client.is_flushed());
+            let was_connected = is_connected;
+            tokio::select! {
+                notice = self.notices.recv() => break notice,
+                () = &mut timeout, if is_live => self.time_out().await,
+                () = &mut stop, if is_live => self.interrupt(Status::Cancelled, "the supervisor was stopped".into()).await,
+                flushed = client.flush(), if is_connected && !may_read => is_connected = flushed.is_ok(),
+                () = readable(&self.outputs[0]), if may_read => client.queue_with(KINDS[0], |body| _ = self.read(0, body)),
+                () = readable(&self.outputs[1]), if may_read => client.queue_with(KINDS[1], |body| _ = self.read(1, body)),
+                frame = client.receive(), if is_connected => is_connected = frame.is_ok_and(|frame| self.take(frame, &mut input)),
+                written = write(&self.stdin, &input), if !input.is_empty() => match written {
+                    Ok(length) if length < input.len() => drop(input.drain(..length)),
+                    Ok(_) => {
+                        input.clear();
+                        client.queue(&Event::MoreStdin);
+                    }
+                    // The command wants no more, so none is asked for.
+                    Err(_) => (self.stdin, input) = (None, Vec::new()),
+                },
+            }
+            if was_connected && !is_connected {
+                self.interrupt(Status::Cancelled, "its client went away".into()).await;
+            }
+        };
+        self.stdin = None;
+        for (index, kind) in KINDS.into_iter().enumerate() {
+            client.queue_with(kind, |body| self.drain(index, body));
+        }
+        self.outcome(last_word.map(|(notice, _)| notice)).await
+    }
+
+    /// Acts on a frame from the client. Returns false if it breaks the protocol.
+    fn take(&mut self, (kind, body): (Kind, Vec<u8>), input: &mut Vec<u8>) -> bool {
+        match (kind, (kind == Kind::Message).then(|| serde_json::from_slice(&body).ok()).flatten()) {
+            (Kind::Stdin, _) if input.is_empty() && !body.is_empty() => *input = body,
+            (_, Some(Input::StdinEnd)) if input.is_empty() => self.stdin = None,
+            (_, Some(Input::Resize(window))) => {
+                let size =
+                    Winsize { ws_row: window.rows, ws_col: window.columns, ws_xpixel: 0, ws_ypixel: 0 };
+                self.outputs[0]
+                    .as_ref()
+                    .inspect(|terminal| _ = rustix::termios::tcsetwinsize(terminal, size));
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    /// Copies output into the job's log until the keeper's next notice, which it returns.
+    pub async fn log_into(
+        &mut self,
+        job: &RunningJob,
+        stop: impl Future<Output = ()>,
+    ) -> Option<execgate_keeper::Notice> {
+        let (mut stop, mut timeout, mut buffer) = (pin!(stop), pin!(until(self.deadline)), Vec::new());
+        let notice = loop {
+            let is_live = self.interruption.is_none();
+            tokio::select! {
+                notice = self.notices.recv() => break notice,
+                () = &mut timeout, if is_live => self.time_out().await,
+                () = &mut stop, if is_live => self.interrupt(Status::Cancelled, "the supervisor was stopped".into()).await,
+                () = job.kill_order.notified(), if is_live => self.interrupt(Status::Cancelled, "it was killed as a job".into()).await,
+                () = readable(&self.outputs[0]) => { self.read(0, &mut buffer); }
+                () = readable(&self.outputs[1]) => { self.read(1, &mut buffer); }
+            }
+            job.log.borrow_mut().push(&buffer);
+            buffer.clear();
+            // A job that never stops writing must not keep the thread to itself.
+            tokio::task::yield_now().await;
+        };
+        (0..2).for_each(|index| self.drain(index, &mut buffer));
+        job.log.borrow_mut().push(&buffer);
+        notice.map(|(notice, _)| notice)
+    }
+}

@@ -1,0 +1,73 @@
+//! Spells a request out as a program, its arguments and its environment.
+
+use std::collections::BTreeMap;
+use std::ffi::CString;
+use std::path::Path;
+
+use execgate_keeper::Run;
+use execgate_protocol::Command;
+use sandbox_profiles::{Result, Spawn, Step};
+
+use crate::admission::Case;
+
+pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+/// The kernel's limit on one argument, with its final NUL. Longer code travels on descriptor 3.
+const MAX_ARGUMENT: usize = 128 << 10;
+/// Never one that a command could have put on `PATH`, if the host has one of these.
+const SHELLS: [&str; 3] = ["/bin/bash", "/usr/bin/bash", "/run/current-system/sw/bin/bash"];
+
+/// The keeper's order, and any code for descriptor 3.
+pub fn describe(case: &Case, tag: u64) -> Result<(Run, Option<&[u8]>)> {
+    let request = &case.request;
+    let (mut argv, code): (Vec<&[u8]>, _) = match &request.command {
+        Command::Argv(_) => (Vec::new(), None),
+        Command::Shell(script) if script.0.len() < MAX_ARGUMENT => {
+            (vec![b"bash", b"-c", b"--", &script.0], None)
+        }
+        Command::Shell(script) => {
+            (vec![b"bash", b"-c", br#"eval -- "$(</dev/fd/3)" 3<&-"#], Some(&*script.0))
+        }
+        Command::Python { code, file: None, .. } if code.0.len() < MAX_ARGUMENT => {
+            (vec![b"python3", b"-c", &code.0], None)
+        }
+        Command::Python { code, file, .. } => (
+            vec![
+                b"python3",
+                b"-c",
+                include_bytes!("run_python.py"),
+                file.as_deref().unwrap_or("-c").as_bytes(),
+            ],
+            Some(&*code.0),
+        ),
+    };
+    if let Command::Argv(words) | Command::Python { args: words, .. } = &request.command {
+        argv.extend(words.iter().map(|word| &*word.0));
+    }
+    let (program, interpreters) = match request.command {
+        Command::Shell(_) => {
+            (SHELLS.into_iter().find(|shell| Path::new(shell).exists()).unwrap_or("bash").as_bytes(), vec![])
+        }
+        Command::Argv(_) => (argv[0], vec![]),
+        Command::Python { .. } => (argv[0], vec!["python3".into(), "python".into()]),
+    };
+
+    let passed = request.env.iter().filter(|(name, _)| case.passes(name));
+    let mut env: BTreeMap<&str, &[u8]> = passed.map(|(name, value)| (&**name, &*value.0)).collect();
+    env.entry("PATH").or_insert(DEFAULT_PATH.as_bytes());
+    env.extend([("HOME", request.place.home.as_bytes()), ("PWD", request.cwd.as_bytes())]);
+    let string = |bytes: &[u8]| CString::new(bytes).step("pass the command on");
+    let spawn = Spawn {
+        tag,
+        program: string(program)?,
+        argv: argv.into_iter().map(string).collect::<Result<_>>()?,
+        env: env
+            .into_iter()
+            .map(|(name, value)| string(&[name.as_bytes(), b"=", value].concat()))
+            .collect::<Result<_>>()?,
+        cwd: request.cwd.clone(),
+        umask: request.umask & 0o777,
+        terminal: request.terminal.is_some(),
+    };
+    let window = request.terminal.map(|window| (window.rows, window.columns));
+    Ok((Run { spawn, setup: case.setup(), interpreters, window }, code))
+}

@@ -1,0 +1,169 @@
+//! Becomes the one supervisor of a layout.
+
+use std::cell::Cell;
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::process::ExitCode;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use execgate_protocol::{Layout, Socket};
+use rustix::fs::Mode;
+use rustix::process::{Resource, Rlimit};
+use sandbox_profiles::{Error, Result, Step, sys};
+use tokio::sync::watch;
+
+use crate::{Supervisor, grants, lifetime, policy, record, server};
+
+/// How long an earlier supervisor may take to finish stopping.
+const HANDOVER: Duration = Duration::from_secs(15);
+const MAX_LOG: u64 = 1 << 20;
+const OPEN_FILES: u64 = 1 << 16;
+
+pub fn start_logging() {
+    tracing_subscriber::fmt().with_writer(io::stderr).init();
+}
+
+/// A detached supervisor tells its starter how it went on stdout, which it then closes.
+pub fn serve(layout: Layout, build: &'static str, detached: bool, system: bool) -> ExitCode {
+    let served = leave_starter_behind(detached)
+        .step("detach from the starter")
+        .and_then(|()| run(layout, build, detached, system));
+    let Err(error) = served else { return ExitCode::SUCCESS };
+    let _ =
+        if detached { write!(io::stdout(), "{error}") } else { writeln!(io::stderr(), "execgate: {error}") };
+    ExitCode::from(125)
+}
+
+/// The starter has cleared the environment.
+fn leave_starter_behind(detached: bool) -> io::Result<()> {
+    sys::close_inherited(&[])?;
+    sys::reset_signals();
+    sys::ignore_write_signals();
+    rustix::process::umask(Mode::from(0o077));
+    std::env::set_current_dir("/")?;
+    if detached {
+        rustix::process::setsid()?;
+    }
+    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
+    let current = Some(maximum.unwrap_or(OPEN_FILES).min(OPEN_FILES));
+    Ok(rustix::process::setrlimit(Resource::Nofile, Rlimit { current, maximum })?)
+}
+
+fn run(layout: Layout, build: &'static str, detached: bool, system: bool) -> Result<()> {
+    if system && !rustix::process::geteuid().is_root() {
+        return Err(Error("`serve --system` must be started as root".into()));
+    }
+    make_folders(&layout, system)?;
+    let _lock = take_lock(&layout)?;
+    if detached {
+        log_to(&layout.log()).step(format_args!("open {}", layout.log().display()))?;
+    }
+    start_logging();
+    if let Err(error) = execgate_keeper::cgroups::take_delegation() {
+        tracing::debug!("cgroup v2 is not delegated: {error}");
+    }
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().step("start the runtime")?;
+    tokio::task::LocalSet::new().block_on(&runtime, async {
+        let stop_signal = lifetime::stop_signal().step("listen for signals")?;
+        // The helpers start while the ledger opens.
+        let (screener, sessions) = (crate::screener::Screener::new(), crate::sessions::Sessions::new());
+        let supervisor = Rc::new(Supervisor {
+            policy: policy::PolicyFile::new(layout.policy()),
+            record: record::Record::open(&layout.ledger())?,
+            grants: grants::Grants::open(&layout.state)?,
+            gate: Default::default(),
+            jobs: Default::default(),
+            notifier: Default::default(),
+            changed: watch::Sender::new(()),
+            stopping: watch::Sender::new(false),
+            started: Instant::now(),
+            last_call: Cell::new(Instant::now()),
+            screener,
+            sessions,
+            layout,
+            system,
+            build,
+        });
+        for socket in [Socket::Operator, Socket::Request] {
+            let listener = bind(&supervisor.layout, socket, system)
+                .step(format_args!("listen on {}", supervisor.layout.socket(socket).display()))?;
+            tokio::task::spawn_local(server::accept(supervisor.clone(), listener, socket));
+        }
+        tracing::info!(pid = std::process::id(), build, system, "listening");
+        if detached {
+            File::open("/dev/null")
+                .and_then(|null| Ok(rustix::stdio::dup2_stdout(null)?))
+                .step("release the starter")?;
+        }
+        lifetime::live(&supervisor, stop_signal).await;
+        Ok(())
+    })
+}
+
+fn make_folders(layout: &Layout, system: bool) -> Result<()> {
+    // Under `--system` other users must reach the request socket. Every file keeps its own mode.
+    let mode = if system { 0o711 } else { 0o700 };
+    for folder in [&layout.config, &layout.state, &layout.run] {
+        let make = || {
+            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+            let facts = fs::metadata(folder)?;
+            if *folder == layout.run && facts.uid() != rustix::process::geteuid().as_raw() {
+                return Err(io::Error::other("it belongs to another user"));
+            }
+            match (*folder == layout.run, system && layout.run.starts_with(folder)) {
+                (true, _) => fs::set_permissions(folder, Permissions::from_mode(mode)),
+                (_, true) => fs::set_permissions(folder, Permissions::from_mode(facts.mode() | mode)),
+                _ => Ok(()),
+            }
+        };
+        // The policy's folder is made only so that no jail can be the first to make it.
+        match make() {
+            Err(_) if *folder == layout.config && *folder != layout.state => {}
+            made => made.step(format_args!("use {}", folder.display()))?,
+        }
+    }
+    Ok(())
+}
+
+fn take_lock(layout: &Layout) -> Result<File> {
+    let path = layout.lock();
+    let lock = File::create(&path).step(format_args!("open {}", path.display()))?;
+    let deadline = Instant::now() + HANDOVER;
+    while let Err(error) = lock.try_lock() {
+        let is_serving =
+            layout.with_address(Socket::Operator, |address| UnixStream::connect(address)).is_ok();
+        match error {
+            fs::TryLockError::Error(error) => {
+                return Err(error).step(format_args!("lock {}", path.display()));
+            }
+            _ if is_serving || Instant::now() > deadline => {
+                return Err(Error(format!("another supervisor holds {}", path.display()))
+                    .cure("End it with `execgate stop`"));
+            }
+            _ => std::thread::sleep(Duration::from_millis(2)),
+        }
+    }
+    Ok(lock)
+}
+
+fn log_to(path: &Path) -> io::Result<()> {
+    if fs::metadata(path).is_ok_and(|log| log.len() > MAX_LOG) {
+        fs::rename(path, path.with_extension("log.old"))?;
+    }
+    Ok(rustix::stdio::dup2_stderr(File::options().append(true).create(true).mode(0o600).open(path)?)?)
+}
+
+/// With the lock held, a socket that is there already is a stale one.
+fn bind(layout: &Layout, socket: Socket, system: bool) -> io::Result<tokio::net::UnixListener> {
+    let _ = fs::remove_file(layout.socket(socket));
+    let listener = layout.with_address(socket, |address| UnixListener::bind(address))?;
+    let mode = if system && socket == Socket::Request { 0o666 } else { 0o600 };
+    fs::set_permissions(layout.socket(socket), Permissions::from_mode(mode))?;
+    listener.set_nonblocking(true)?;
+    tokio::net::UnixListener::from_std(listener)
+}

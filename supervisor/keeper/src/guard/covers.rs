@@ -1,0 +1,149 @@
+//! The mounts that lie over single files in every jail of a session.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::FileType;
+use sandbox_profiles::Jail;
+use sandbox_profiles::mounts::{BLANK_FILE, BLANK_FOLDER, open_path};
+use sandbox_profiles::plan::Access;
+
+use super::tree::keys_beneath;
+use crate::resolve::{Facts, Identity};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Read-only and immovable.
+    Protected,
+    /// Shows this file of the keeper's instead.
+    Masked(PathBuf),
+    /// Cannot be opened: a private file of `/etc`, a socket, or a folder that could not be searched.
+    Private,
+    /// execgate's own. No right lifts it.
+    Sealed,
+}
+
+#[derive(Clone, Debug)]
+pub struct Cover {
+    pub kind: Kind,
+    pub file: Identity,
+    /// The folder that held the file.
+    pub folder: Option<Identity>,
+}
+
+#[derive(Default)]
+pub struct Covers {
+    by_path: BTreeMap<PathBuf, Cover>,
+    /// The paths whose cover has changed since the jails were last brought up to date.
+    pub changed: BTreeSet<PathBuf>,
+    /// The masks that are to come off.
+    pub withdrawn: Vec<(PathBuf, PathBuf)>,
+}
+
+impl Covers {
+    pub fn get(&self, path: &Path) -> Option<&Cover> {
+        self.by_path.get(path)
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.by_path.keys()
+    }
+
+    pub fn set(&mut self, path: &Path, kind: Kind, file: &Facts) {
+        let folder = path.parent().and_then(Facts::at).map(|facts| facts.identity);
+        self.by_path.insert(path.to_owned(), Cover { kind, file: file.identity, folder });
+        self.changed.insert(path.to_owned());
+    }
+
+    pub fn withdraw(&mut self, path: &Path) {
+        match self.by_path.remove(path).map(|cover| cover.kind) {
+            Some(Kind::Masked(mask)) => self.withdrawn.push((path.to_owned(), mask)),
+            Some(Kind::Private) => {
+                self.withdrawn.extend([BLANK_FILE, BLANK_FOLDER].map(|blank| (path.to_owned(), blank.into())))
+            }
+            _ => {}
+        }
+    }
+
+    /// A mount goes where its file goes, so there is nothing to take off.
+    pub fn forget(&mut self, top: &Path) {
+        for path in keys_beneath(&self.by_path, top) {
+            self.by_path.remove(&path);
+        }
+    }
+
+    /// Puts the cover of `path` into `jail`. Returns false if the file has moved on since it was seen.
+    pub fn apply(&self, path: &Path, jail: &Jail) -> io::Result<bool> {
+        let (Some(cover), Some((top, relative))) = (self.get(path), locate(jail, path)) else {
+            return Ok(true);
+        };
+        let Ok(target) = open_path(top, relative) else { return Ok(false) };
+        let seen = Facts::of(&target)?;
+        let blank = Path::new(if seen.kind == FileType::Directory { BLANK_FOLDER } else { BLANK_FILE });
+        let with = match (&cover.kind, lifted(jail, path, &cover.kind)) {
+            (_, Some(Access::Write)) => return Ok(true),
+            (Kind::Protected, _) | (_, Some(Access::Read)) => None,
+            _ if seen.kind == FileType::Symlink => None,
+            (Kind::Masked(mask), _) => Some(&**mask),
+            (Kind::Private | Kind::Sealed, _) => Some(blank),
+        };
+        let is_in_place = seen.is_mount
+            && with.is_none_or(|with| Facts::at(with).is_some_and(|with| with.identity == seen.identity));
+        if !is_in_place {
+            if seen.identity != cover.file && !seen.is_mount {
+                return Ok(false);
+            }
+            match jail.cover(&target, with) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+                other => other?,
+            }
+        }
+        // Moving `.git` or `.vscode` away would take the host's file out of service.
+        let is_pinned = |folder: &&Path| match cover.kind {
+            Kind::Sealed => !folder.as_os_str().is_empty(),
+            Kind::Protected => folder.iter().any(|name| name.as_bytes().starts_with(b".")),
+            Kind::Masked(_) | Kind::Private => false,
+        };
+        for folder in relative.ancestors().skip(1).filter(is_pinned).filter(|_| !jail.plan.view) {
+            let Ok(folder) = open_path(top, folder) else { return Ok(false) };
+            if !Facts::of(&folder)?.is_mount {
+                jail.pin(&folder)?;
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// Takes `mask` off `path` in `jail`, if it lies there.
+pub fn take_off(path: &Path, mask: &Path, jail: &Jail) -> Option<()> {
+    let (top, relative) = locate(jail, path)?;
+    let (folder, name) =
+        (open_path(top, &Path::new(".").join(relative.parent()?)).ok()?, Path::new(relative.file_name()?));
+    let seen = Facts::of(open_path(&folder, name).ok()?).ok()?;
+    (seen.identity == Facts::at(mask)?.identity).then(|| jail.uncover(&folder, name).ok())?
+}
+
+fn locate<'a>(jail: &'a Jail, path: &'a Path) -> Option<(std::os::fd::BorrowedFd<'a>, &'a Path)> {
+    jail.plan
+        .guarded
+        .iter()
+        .find_map(|top| Some((path.strip_prefix(top).ok()?, top)))
+        .and_then(|(relative, top)| Some((jail.guarded(top)?, relative)))
+}
+
+/// The right that `jail` was given to a covered path. A right to a folder uncovers no secret, and lifts
+/// protection only if the folder is one of the dot-folders that hold protected files.
+pub fn lifted(jail: &Jail, path: &Path, kind: &Kind) -> Option<Access> {
+    let reaches = |granted: &Path| match kind {
+        Kind::Sealed | Kind::Private => false,
+        Kind::Masked(_) => granted == path,
+        Kind::Protected => {
+            let is_dot_folder =
+                |(_, relative): (_, &Path)| relative.iter().any(|name| name.as_bytes().starts_with(b"."));
+            granted == path || (path.starts_with(granted) && locate(jail, granted).is_some_and(is_dot_folder))
+        }
+    };
+    jail.plan.lifted.iter().filter(|(granted, _)| reaches(granted)).map(|(_, access)| *access).max()
+}

@@ -1,0 +1,129 @@
+//! Follows tasks to their end: exits, jobs, kills and limits.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Instant;
+
+use rustix::process::Signal;
+use sandbox_profiles::Error;
+
+use super::Keeper;
+use crate::activity::Activity;
+use crate::processes::Census;
+use crate::{Notice, limits};
+
+impl Keeper<'_> {
+    pub(super) fn census(&self) -> Census {
+        let count = || self.processes.list(&self.jails.first_pids());
+        (0..3).map(|_| count()).find(|census| census.is_complete).unwrap_or_else(count)
+    }
+
+    pub(super) fn tick(&mut self) {
+        self.next_tick = None;
+        if self.is_suspect {
+            self.activity.settle(&self.processes);
+            let sample = Activity::sample(&self.processes, &self.census());
+            self.follow_changes();
+            self.with_guard(|guard, is_hosts| guard.sweep(is_hosts));
+            let is_caught_up = self.absorb(Instant::now());
+            self.activity.remember(sample.filter(|_| is_caught_up));
+        }
+        self.reap();
+        // With no command in the foreground, a new hidden file is nobody's work in progress.
+        if !self.tasks.is_empty()
+            && self.tasks.values().all(|task| task.is_job)
+            && let Err(error) = self.cover(true)
+        {
+            self.end_jails(&error);
+        }
+    }
+
+    /// Reports each command that has exited and each job that has ended.
+    pub(super) fn reap(&mut self) {
+        let census = self.census();
+        self.check_limits(&census);
+        for stray in census.processes.iter().filter(|process| !self.tasks.contains_key(&process.tag)) {
+            census.signal(stray.tag, Signal::KILL);
+        }
+        let lives = |tag: u64| !census.is_complete || census.tagged(tag).next().is_some();
+        let mut due = Vec::new();
+        for (&tag, task) in &self.tasks {
+            task.press(tag, &census);
+            // A killed request returns only once all of it is gone.
+            let returns = !task.is_job && task.killed_at.is_none();
+            due.extend(task.status.filter(|_| returns || !lives(tag)).map(|status| (tag, status)));
+        }
+        let is_quiet =
+            self.tasks.iter().all(|(&tag, task)| !task.can_write || (task.status.is_some() && !lives(tag)));
+        let has_writer_ended = due.iter().any(|(tag, _)| self.tasks[tag].can_write);
+        if self.is_suspect && (has_writer_ended || is_quiet) && self.inspect_after_writer() && is_quiet {
+            self.is_suspect = false;
+            self.activity.end();
+        }
+        for (tag, status) in due {
+            self.conclude(tag, status, lives(tag));
+        }
+        self.trim_jails();
+    }
+
+    fn conclude(&mut self, tag: u64, status: i32, lives: bool) {
+        let Some(task) = self.tasks.get_mut(&tag) else { return };
+        let notice = if task.is_job {
+            Notice::JobEnded(tag)
+        } else {
+            let limits = self.jails.get(task.jail).map(|jail| jail.plan.limits).unwrap_or_default();
+            let exit = ExitStatus::from_raw(status);
+            if exit.signal().or(exit.code().map(|code| code - 128)) == Some(Signal::XCPU.as_raw()) {
+                task.suspected_limit = Some(limits::cpu_hint(&limits));
+            } else if status != 0 && task.had_scratch_left && self.stage.is_scratch_full() {
+                task.suspected_limit = Some(limits::scratch_hint(&limits));
+            }
+            Notice::Ended(tag, task.end(status, lives))
+        };
+        if !lives {
+            self.tasks.remove(&tag);
+        }
+        self.tell(&notice);
+    }
+
+    fn check_limits(&mut self, census: &Census) {
+        let Some(limits) = self.planner.as_ref().map(|planner| planner.limits()) else { return };
+        let Some(breach) = self.meter.check(&limits, census, &self.processes, self.jails.all.len() as u64)
+        else {
+            return;
+        };
+        let sole = self.tasks.keys().next().copied().filter(|_| self.tasks.len() == 1);
+        match breach.culprit.or(sole).and_then(|tag| self.tasks.get_mut(&tag)) {
+            Some(task) => (task.limit, task.killed_at) = (Some(breach.hint), Some(Instant::now())),
+            None => self.tasks.values_mut().for_each(|task| task.suspected_limit = Some(breach.hint.clone())),
+        }
+    }
+
+    pub(super) fn trim_jails(&mut self) {
+        self.jails.trim(|id| self.tasks.values().any(|task| task.jail == id));
+    }
+
+    /// Ends a jail, with every task in it.
+    pub(super) fn lose_jail(&mut self, id: u64, why: &Error) {
+        self.jails.remove(id);
+        // The kernel may have picked the first process when memory ran out.
+        self.check_limits(&self.census());
+        if self.is_suspect {
+            self.inspect_after_writer();
+        }
+        let lost: Vec<_> = self.tasks.extract_if(.., |_, task| task.jail == id).collect();
+        for (tag, mut task) in lost {
+            self.tell(&match task.limit.is_some() || task.suspected_limit.is_some() {
+                _ if task.is_job => Notice::JobEnded(tag),
+                true => Notice::Ended(tag, task.end(Signal::KILL.as_raw(), false)),
+                false => Notice::Failed(tag, why.clone()),
+            });
+        }
+    }
+
+    pub(super) fn end_jails(&mut self, why: &Error) {
+        while let Some(id) = self.jails.all.last().map(|kept| kept.id) {
+            self.lose_jail(id, why);
+        }
+    }
+}

@@ -1,0 +1,312 @@
+//! The keeper's loop. It has one thread and never waits for a jail.
+
+mod lifecycle;
+mod workspace;
+
+use std::collections::BTreeMap;
+use std::ffi::CString;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use sandbox_profiles::channel::Channel;
+use sandbox_profiles::{Error, Profile, Report, Result, Step, SyscallTable, sys};
+
+use crate::activity::Activity;
+use crate::cgroups::Cgroup;
+use crate::guard::{Guard, Rules, quarantine};
+use crate::jails::Jails;
+use crate::limits::Meter;
+use crate::planner::{Planner, Site};
+use crate::processes::Processes;
+use crate::resolve::{Identity, Stamps};
+use crate::stage::Stage;
+use crate::tasks::Task;
+use crate::{Answer, Launch, Notice, Order, Question, Run, git, hints, inspect, setid};
+
+/// How often the keeper looks at a session that has processes, and at one that it is killing.
+const TICK: Duration = Duration::from_millis(100);
+const QUICK_TICK: Duration = Duration::from_millis(5);
+
+struct Keeper<'a> {
+    supervisor: &'a Channel,
+    cgroup: &'a Cgroup,
+    table: &'a SyscallTable,
+    site: Rc<Site>,
+    stage: Stage,
+    processes: Processes,
+    meter: Meter<'a>,
+    profile: Profile,
+    /// Made from `profile` and the workspace, when first needed and whenever either has changed.
+    planner: Option<Planner>,
+    git_settings: Option<Stamps>,
+    guard: Option<Guard>,
+    /// What the guard was made from.
+    guarded: Option<(Rules, Identity)>,
+    /// How to get a view in which to ask git.
+    view_setup: crate::Setup,
+    jails: Jails,
+    tasks: BTreeMap<u64, Task>,
+    activity: Activity,
+    /// A change that the guard has yet to see could be a jail's.
+    is_suspect: bool,
+    next_tick: Option<Instant>,
+}
+
+enum Source {
+    Supervisor,
+    Changes,
+    Report(u64),
+    Call(u64),
+}
+
+pub fn serve(launch: &Launch, supervisor: &Channel, cgroup: &Cgroup, table: &SyscallTable) -> Result<()> {
+    let mut keeper = Keeper {
+        supervisor,
+        cgroup,
+        table,
+        site: Rc::new(Site::new(launch)?),
+        stage: Stage::new()?,
+        processes: Processes::new()?,
+        meter: Meter::new(cgroup),
+        profile: Profile::default(),
+        planner: None,
+        git_settings: None,
+        guard: None,
+        guarded: None,
+        view_setup: Default::default(),
+        jails: Jails::default(),
+        tasks: BTreeMap::new(),
+        activity: Activity::default(),
+        is_suspect: false,
+        next_tick: None,
+    };
+    let ended = keeper.run();
+    // Also when the supervisor was killed: what the jails left must not pass for the host's next time.
+    keeper.end_jails(&Error("the session has ended".into()));
+    ended
+        .or_else(|error| if error.kind() == io::ErrorKind::UnexpectedEof { Ok(()) } else { Err(error) })
+        .step("keep the session")
+}
+
+impl Keeper<'_> {
+    fn run(&mut self) -> io::Result<()> {
+        loop {
+            for source in self.wait()? {
+                match source {
+                    Source::Supervisor => self.obey()?,
+                    Source::Changes => self.follow_changes(),
+                    Source::Call(jail) => self.answer_call(jail),
+                    Source::Report(jail) => self.hear(jail),
+                }
+            }
+            while let Some((_, report)) = self.jails.deferred.pop_front() {
+                self.note(report);
+            }
+            if self.next_tick.is_some_and(|due| due <= Instant::now()) {
+                self.tick();
+            }
+            if let Some(fault) = self.guard.as_mut().and_then(|guard| guard.fault.take()) {
+                self.end_jails(&Error(fault));
+            }
+            let pause =
+                if self.tasks.values().any(|task| task.killed_at.is_some()) { QUICK_TICK } else { TICK };
+            let due = Instant::now() + pause;
+            self.next_tick = (self.is_suspect || !self.tasks.is_empty())
+                .then(|| self.next_tick.map_or(due, |old| old.min(due)));
+        }
+    }
+
+    fn wait(&self) -> io::Result<Vec<Source>> {
+        let mut sources: Vec<(Source, BorrowedFd)> = Vec::new();
+        for kept in &self.jails.all {
+            sources.extend(
+                kept.jail.listener.as_ref().map(|listener| (Source::Call(kept.id), listener.as_fd())),
+            );
+            sources.push((Source::Report(kept.id), kept.jail.as_fd()));
+        }
+        sources.extend(self.guard.as_ref().map(|guard| (Source::Changes, guard.as_fd())));
+        sources.push((Source::Supervisor, self.supervisor.as_fd()));
+        let mut polled: Vec<_> =
+            sources.iter().map(|(_, fd)| PollFd::from_borrowed_fd(*fd, PollFlags::IN)).collect();
+        let timeout = self
+            .next_tick
+            .and_then(|due| Timespec::try_from(due.saturating_duration_since(Instant::now())).ok());
+        rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, timeout.as_ref()))?;
+        let is_ready = |source: &Source, events: PollFlags| match source {
+            Source::Call(_) => events.contains(PollFlags::IN),
+            _ => !events.is_empty(),
+        };
+        let pairs = sources.into_iter().zip(polled).map(|((source, _), polled)| (source, polled.revents()));
+        Ok(pairs.filter(|(source, events)| is_ready(source, *events)).map(|(source, _)| source).collect())
+    }
+
+    /// A supervisor that is gone shows up as the end of its orders.
+    fn tell(&self, notice: &Notice) {
+        let _ = self.supervisor.send(notice, &[]);
+    }
+
+    fn obey(&mut self) -> io::Result<()> {
+        let (order, descriptors) = self.supervisor.receive()?;
+        match order {
+            Order::UseProfile(profile) => (self.profile, self.planner) = (*profile, None),
+            Order::Run(run) => {
+                let tag = run.spawn.tag;
+                if let Err(error) = self.start(*run, descriptors) {
+                    self.tell(&Notice::Failed(tag, error));
+                }
+            }
+            Order::Kill(tag) => {
+                let census = self.census();
+                self.tasks.entry(tag).and_modify(|task| task.terminate(tag, &census));
+            }
+            Order::Ask(number, question) => {
+                let answer = self.answer(question);
+                self.tell(&Notice::Answer(number, answer));
+            }
+        }
+        Ok(())
+    }
+
+    fn start(
+        &mut self,
+        Run { mut spawn, setup, interpreters, window }: Run,
+        mut descriptors: Vec<OwnedFd>,
+    ) -> Result<()> {
+        let id = self.prepare(&setup)?;
+        if !setup.view {
+            self.stage.refresh_caches();
+        }
+        if !interpreters.is_empty() {
+            let found = interpreters
+                .iter()
+                .find_map(|name| which::which_in(name, setup.variables.get("PATH"), &spawn.cwd).ok());
+            let found = found.ok_or_else(|| Error(format!("PATH has no {}", interpreters.join(" or "))))?;
+            spawn.program = CString::new(found.into_os_string().into_vec()).step("name the interpreter")?;
+            spawn.argv[0] = spawn.program.clone();
+        }
+        spawn.env.extend(CString::new(git::settings::variable()));
+        let jail = self.jails.get(id).ok_or_else(|| Error("the jail was lost".into()))?;
+        let mut master = None;
+        if let Some((ws_row, ws_col)) = window {
+            let (near, far) = jail.open_terminal().step("open a terminal in the jail")?;
+            let size = rustix::termios::Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 };
+            rustix::termios::tcsetwinsize(&near, size).step("size the terminal")?;
+            let streams: io::Result<Vec<_>> = (0..3).map(|_| far.try_clone()).collect();
+            descriptors.splice(..0, streams.step("open a terminal in the jail")?);
+            master = Some(near);
+        }
+        let tag = spawn.tag;
+        jail.spawn(spawn, descriptors).step("start the command in its jail")?;
+
+        let (limits, abi) = (jail.plan.limits, jail.landlock_abi);
+        self.tasks.insert(tag, Task::new(id, !setup.view, !self.stage.is_scratch_full()));
+        if !setup.view {
+            self.is_suspect = true;
+            self.activity.note_spawn();
+        }
+        let layers = "user-namespace mount-namespace pid-namespace ipc-namespace uts-namespace network-namespace \
+            new-root no-capabilities landlock seccomp scrubbed-environment";
+        let mut enforced: Vec<String> = layers.split(' ').map(String::from).collect();
+        enforced.extend([
+            format!("landlock-abi-{abi}"),
+            if setup.view { "read-only-view" } else { "workspace-guard" }.into(),
+        ]);
+        enforced.extend(self.meter.enforced(&limits));
+        let started =
+            Notice::Started { tag, enforced, kept_bytes: limits.output.map_or(u64::MAX, |size| size.0) };
+        let _ = self.supervisor.send(&started, master.as_ref().map(AsFd::as_fd).as_slice());
+        Ok(())
+    }
+
+    fn answer(&mut self, question: Question) -> Result<Answer> {
+        let lost = || Error("the jail was lost".into());
+        Ok(match question {
+            Question::IsPlain { needs, setup, cwd } => {
+                let id = self.jail_for(&setup)?;
+                let (jail, planner) = self.jails.get(id).zip(self.planner.as_ref()).ok_or_else(lost)?;
+                let path = setup.variables.get("PATH").map_or("", String::as_str);
+                Answer::Doubt(inspect::doubt(&needs, planner, &jail.root, path, &cwd))
+            }
+            Question::Digests { files, setup } => {
+                let id = self.prepare(&setup)?;
+                let jail = self.jails.get(id).ok_or_else(lost)?;
+                let digests = files.iter().map(|file| inspect::digest(&jail.root, file)).collect();
+                self.trim_jails();
+                Answer::Digests(digests)
+            }
+            Question::Explain { output, command, failed, setup, cwd } => {
+                let (planner, guard) = self.planner.as_mut().zip(self.guard.as_ref()).ok_or_else(lost)?;
+                let plan = planner.plan(&setup, &mut self.stage)?;
+                let scene = hints::Scene {
+                    plan: &plan,
+                    site: &self.site,
+                    covers: &guard.covers,
+                    cwd: cwd.as_ref(),
+                    command: &command,
+                };
+                Answer::Hints(scene.explain(&output, failed))
+            }
+            Question::Quarantine => Answer::Quarantine(quarantine::list()),
+            Question::Release(id) => {
+                self.refresh()?;
+                self.ensure_guard()?;
+                let item = self.guard.as_mut().ok_or_else(lost)?.release(&id)?;
+                self.follow_changes();
+                Answer::Quarantine(vec![item])
+            }
+        })
+    }
+
+    /// Answers a system call that the filter has passed up.
+    fn answer_call(&mut self, id: u64) {
+        let Some(Ok(call)) = self.jails.get(id).and_then(|jail| Some(jail.listener.as_ref()?.receive()))
+        else {
+            return;
+        };
+        let is_chmod = call.call.contains("chmod");
+        if !is_chmod {
+            // A cover that the host's editor has just knocked off is back before the open goes ahead.
+            self.follow_changes();
+            self.activity.note_open(call.thread);
+            self.is_suspect = true;
+        }
+        let Some(listener) = self.jails.get(id).and_then(|jail| jail.listener.as_ref()) else { return };
+        let answer = if is_chmod {
+            sys::Answer::Done(setid::chmod(&call, listener, &self.processes))
+        } else {
+            sys::Answer::Proceed
+        };
+        listener.answer(call, answer);
+    }
+
+    fn hear(&mut self, id: u64) {
+        // A wait for git may have taken the report already.
+        let Some(jail) = self.jails.get(id) else { return };
+        if rustix::event::poll(&mut [PollFd::new(jail, PollFlags::IN)], Some(&Timespec::default())) == Ok(0) {
+            return;
+        }
+        match jail.report() {
+            Ok(report) => self.note(report),
+            Err(_) => self.lose_jail(id, &Error("the jail's first process was killed".into())),
+        }
+    }
+
+    fn note(&mut self, report: Report) {
+        match report {
+            Report::Spawned => {}
+            Report::Failed { tag, why } => {
+                if self.tasks.remove(&tag).is_some() {
+                    self.tell(&Notice::Failed(tag, Error(why)));
+                }
+            }
+            Report::Exited { tag, status } => {
+                self.tasks.entry(tag).and_modify(|task| task.status = Some(status));
+                self.reap();
+            }
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! What the supervisor says to the launcher and to keepers, and what keepers say back.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+
+use execgate_protocol::{Hint, Quarantined, Rights};
+use execgate_screen::Needs;
+use sandbox_profiles::{Error, Profile, Spawn};
+use serde::{Deserialize, Serialize};
+
+/// Asks the launcher for a keeper. It is sent with the keeper's end of a channel.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Launch {
+    pub uid: u32,
+    pub gid: u32,
+    /// The folder for this user's lasting files in this workspace.
+    pub store: OsString,
+    pub limit_cpus: bool,
+    /// These are the keeper's to read.
+    pub workspace: String,
+    pub home: String,
+    /// execgate's own files, which no jail may reach.
+    pub sealed: Vec<OsString>,
+}
+
+/// What decides a request's jail, besides its session and profile.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Setup {
+    pub view: bool,
+    pub rights: Rights,
+    /// `PATH`, and the variables that locate toolchains and git's settings.
+    pub variables: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    /// Comes before any other order, and again when the policy changes it.
+    UseProfile(Box<Profile>),
+    /// Sent with the command's descriptors; for a terminal, only those after the first three.
+    Run(Box<Run>),
+    /// Ends every process with this tag.
+    Kill(u64),
+    /// The number comes back with the answer.
+    Ask(u64, Question),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub spawn: Spawn,
+    pub setup: Setup,
+    /// If not empty, the program is the first of these that the caller's own `PATH` has.
+    pub interpreters: Vec<String>,
+    /// Rows and columns.
+    pub window: Option<(u16, u16)>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Question {
+    /// Does the file system bear out a plain read?
+    IsPlain {
+        needs: Needs,
+        setup: Setup,
+        cwd: String,
+    },
+    /// What do these files hold, as the jail sees them?
+    Digests {
+        files: Vec<String>,
+        setup: Setup,
+    },
+    /// Is the jail behind these complaints?
+    Explain {
+        output: String,
+        command: String,
+        failed: bool,
+        setup: Setup,
+        cwd: String,
+    },
+    Quarantine,
+    Release(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Answer {
+    /// Why it is not a plain read, if it is not.
+    Doubt(Option<String>),
+    Digests(Vec<String>),
+    Hints(Vec<Hint>),
+    Quarantine(Vec<Quarantined>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Notice {
+    Answer(u64, Result<Answer, Error>),
+    /// For a terminal, sent with its master side.
+    Started {
+        tag: u64,
+        enforced: Vec<String>,
+        kept_bytes: u64,
+    },
+    /// The command could not start, or its jail was lost.
+    Failed(u64, Error),
+    Ended(u64, Ended),
+    /// The last process that the command left behind is gone.
+    JobEnded(u64),
+    Quarantined(Quarantined),
+    /// The keeper cannot go on.
+    Fatal(Error),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Ended {
+    /// As `waitpid` gives it.
+    pub status: i32,
+    /// The limit that ended it, if one did.
+    pub limit: Option<Hint>,
+    pub hints: Vec<Hint>,
+    /// Some of its processes live on.
+    pub left_job: bool,
+}

@@ -1,0 +1,315 @@
+//! Turns a profile and a request's rights into the plan of a jail.
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use rustix::fs::FileType;
+use sandbox_profiles::mounts::{BLANK_FILE, BLANK_FOLDER};
+use sandbox_profiles::plan::{Access, Mount};
+use sandbox_profiles::profile::{HostPath, Limits, Tightening};
+use sandbox_profiles::{Error, Plan, Profile, Result, Step};
+
+use crate::resolve::{Facts, Resolved, Stamps, is_beneath, read_exactly, resolve};
+use crate::stage::{self, Stage};
+use crate::toolchains::{Found, Search};
+use crate::{Launch, Setup, git};
+
+pub const WORKSPACE_PROFILE: &str = ".execgate.toml";
+/// Where a jail finds the settings that the keeper writes for it.
+pub const SETTINGS: &str = "/.execgate";
+const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+const DEVICE_LINKS: [(&str, &str); 5] = [
+    ("/dev/fd", "/proc/self/fd"),
+    ("/dev/stdin", "/proc/self/fd/0"),
+    ("/dev/stdout", "/proc/self/fd/1"),
+    ("/dev/stderr", "/proc/self/fd/2"),
+    ("/dev/ptmx", "pts/ptmx"),
+];
+const REMEMBERED_PLANS: usize = 8;
+
+/// The paths that stay the same for a session's whole life.
+#[derive(Debug)]
+pub struct Site {
+    pub workspace: PathBuf,
+    pub home: Resolved,
+    pub sealed: Vec<Resolved>,
+}
+
+impl Site {
+    pub fn new(launch: &Launch) -> Result<Self> {
+        let follow = |path: &Path| {
+            resolve(path).ok_or_else(|| Error(format!("{} is a loop of links", path.display())))
+        };
+        let site = Self {
+            workspace: PathBuf::from(&launch.workspace),
+            home: follow(Path::new(&launch.home))?,
+            sealed: launch.sealed.iter().map(|path| follow(Path::new(path))).collect::<Result<_>>()?,
+        };
+        let workspace = &site.workspace;
+        let fault = if follow(workspace)?.real.as_os_str() != workspace.as_os_str() {
+            "its path must be absolute and have no link in it"
+        } else if site.home.real.starts_with(workspace) {
+            "it is the home folder or one above it"
+        } else if ["/proc", "/sys", "/etc"].iter().any(|system| workspace.starts_with(system))
+            || workspace == Path::new("/dev")
+        {
+            "it belongs to the system"
+        } else if site.is_own(workspace) {
+            "it holds execgate's own files"
+        } else {
+            return Ok(site);
+        };
+        Err(Error(format!("{} cannot be a workspace: {fault}", workspace.display()))
+            .cure("Work in a project's folder, or name one with --workspace"))
+    }
+
+    /// Whether `path` is one of execgate's own files. A workspace may lie beside them in `EXECGATE_HOME`.
+    pub fn is_own(&self, path: &Path) -> bool {
+        self.sealed.iter().any(|sealed| {
+            let holds_workspace = self.workspace.starts_with(&sealed.real) && self.workspace != sealed.real;
+            path.starts_with(&sealed.real) && !(holds_workspace && path.starts_with(&self.workspace))
+        })
+    }
+}
+
+pub struct Planner {
+    pub site: Rc<Site>,
+    pub profile: Profile,
+    pub tightening: Tightening,
+    /// The git folder that a linked worktree or a submodule shares with its main repository.
+    pub common_git: Option<PathBuf>,
+    stamps: Stamps,
+    plans: Vec<(Setup, Stamps, Rc<Plan>)>,
+}
+
+impl Planner {
+    pub fn new(site: Rc<Site>, profile: Profile) -> Result<Self> {
+        let mut stamps = Stamps::default();
+        if !stamps.exists(&site.workspace) {
+            return Err(Error(format!(
+                "the workspace {} does not exist, or may not be entered",
+                site.workspace.display()
+            )));
+        }
+        let file = site.workspace.join(WORKSPACE_PROFILE);
+        let mut tightening = Tightening::default();
+        if stamps.depends_on(&file) {
+            let text = read_exactly(&file, 1 << 20).step(format_args!("read {}", file.display()))?;
+            tightening = toml::from_slice(&text)
+                .step(format_args!("use {}, which can only tighten a profile", file.display()))?;
+        }
+        let common_git = git::worktree::common_folder(&site, &mut stamps);
+        Ok(Self { site, profile, tightening, common_git, stamps, plans: Vec::new() })
+    }
+
+    /// Whether the workspace is still the same folder, with the same settings and repository.
+    pub fn is_current(&self) -> bool {
+        self.stamps.still_hold()
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.profile.limits.tightened(self.tightening.limits)
+    }
+
+    /// The workspace, and any git folder that goes with it.
+    pub fn project(&self) -> Vec<PathBuf> {
+        [self.site.workspace.clone()].into_iter().chain(self.common_git.clone()).collect()
+    }
+
+    /// The host's folders that some jail of this profile can write to.
+    pub fn writable(&self) -> Vec<PathBuf> {
+        let extra = self.profile.write.iter().filter_map(|path| resolve(&self.expand(path)));
+        let stores = self.site.sealed.iter().filter(|sealed| !self.site.workspace.starts_with(&sealed.real));
+        self.project()
+            .into_iter()
+            .chain(extra.map(|path| path.real))
+            .chain(stores.map(|path| path.real.clone()))
+            .collect()
+    }
+
+    fn expand(&self, path: &HostPath) -> PathBuf {
+        path.0
+            .strip_prefix("~/")
+            .map_or_else(|| PathBuf::from(&path.0), |rest| self.site.home.real.join(rest))
+    }
+
+    pub fn plan(&mut self, setup: &Setup, stage: &mut Stage) -> Result<Rc<Plan>> {
+        if let Some(index) = self.plans.iter().position(|(known, ..)| known == setup) {
+            if self.plans[index].1.still_hold() {
+                return Ok(self.plans[index].2.clone());
+            }
+            self.plans.remove(index);
+        }
+        let mut stamps = Stamps::default();
+        let plan = Rc::new(self.draw(setup, stage, &mut stamps)?);
+        self.plans.truncate(REMEMBERED_PLANS - 1);
+        self.plans.insert(0, (setup.clone(), stamps, plan.clone()));
+        Ok(plan)
+    }
+
+    fn draw(&self, setup: &Setup, stage: &mut Stage, stamps: &mut Stamps) -> Result<Plan> {
+        let access = if setup.view { Access::Read } else { Access::Write };
+        let mut plan =
+            Plan { view: setup.view, limits: self.limits(), guarded: self.project(), ..Plan::default() };
+        self.add_private(&mut plan, access);
+
+        let project = self.project();
+        let mut host: Vec<(Resolved, Access)> = Vec::new();
+        for (paths, access) in [(&self.profile.read, Access::Read), (&self.profile.write, access)] {
+            let existing = paths
+                .iter()
+                .map(|path| self.expand(path))
+                .filter(|path| is_system(path) || stamps.exists(path));
+            let resolved = existing.filter_map(|path| resolve(&path)).filter(|path| path.real.exists());
+            host.extend(
+                resolved
+                    .filter(|path| !path.depends_on(&project) && !self.site.is_own(&path.real))
+                    .map(|path| (path, access)),
+            );
+        }
+        let shown: Vec<_> = host.iter().map(|(path, _)| path.real.clone()).collect();
+        let (home, writable) = (&self.site.home.real, self.writable());
+        let search = Search {
+            home,
+            variables: &setup.variables,
+            shown: &shown,
+            writable: &writable,
+            stamps,
+            found: Found::default(),
+        };
+        let mut found = search.run();
+        found.read.retain(|path| !plan.mounts.contains_key(&path.real) && check_place(&path.real).is_ok());
+        host.extend(found.read.into_iter().map(|path| (path, Access::Read)));
+        for (paths, access) in [(&setup.rights.read, Access::Read), (&setup.rights.write, Access::Write)] {
+            for path in paths.iter().map(PathBuf::from) {
+                self.check_right(&path, stamps)?;
+                match is_beneath(&path, &project) {
+                    true => plan.lifted.push((path, access)),
+                    false => host.push((Resolved { real: path, links: Vec::new() }, access)),
+                }
+            }
+        }
+
+        // Parents first, and the wider right first, so that what is already given is not mounted again.
+        host.sort_by(|(a, a_access), (b, b_access)| a.real.cmp(&b.real).then(b_access.cmp(a_access)));
+        for (path, access) in &host {
+            check_place(&path.real)?;
+            if !matches!(plan.mount_of(&path.real), Some((_, Mount::Host(given))) if given >= access) {
+                plan.mounts.insert(path.real.clone(), Mount::Host(*access));
+            }
+        }
+        for cache in found.caches.iter().filter(|cache| !setup.view && cache.real.is_dir()) {
+            let is_granted = matches!(plan.mount_of(&cache.real), Some((_, Mount::Host(Access::Write))));
+            if let Some(overlay) = stage.cache(&cache.real).filter(|_| !is_granted) {
+                plan.mounts.insert(cache.real.clone(), Mount::Own(overlay, Access::Write));
+            }
+        }
+        let is_frozen = self.profile.read_only || self.tightening.read_only;
+        for folder in project {
+            plan.mounts.insert(folder, Mount::Host(if is_frozen { Access::Read } else { access }));
+        }
+        let paths = host.iter().map(|(path, _)| path).chain(&found.caches).chain([&self.site.home]);
+        for (place, target) in paths.flat_map(|path| &path.links) {
+            if !matches!(plan.mount_of(place), Some((_, Mount::Host(_)))) {
+                plan.mounts.insert(place.clone(), Mount::Link(target.clone()));
+            }
+        }
+        self.add_etc(&mut plan);
+        self.seal(&mut plan);
+        let sources = plan.mounts.iter().filter(|(_, mount)| matches!(mount, Mount::Host(_)));
+        plan.sources = sources.filter_map(|(path, _)| Some(Facts::at(path)?.identity.inode)).collect();
+        Ok(plan)
+    }
+
+    /// What the jail has of its own in place of the host's.
+    fn add_private(&self, plan: &mut Plan, access: Access) {
+        let mut add = |at: &str, mount| plan.mounts.insert(at.into(), mount);
+        add("/proc", Mount::Proc);
+        add("/dev/pts", Mount::Terminals);
+        add(SETTINGS, Mount::Own(stage::SETTINGS.into(), Access::Read));
+        for device in DEVICES {
+            add(device, Mount::Device);
+        }
+        for (link, target) in DEVICE_LINKS {
+            add(link, Mount::Link(target.into()));
+        }
+        for (at, folder) in stage::SCRATCH_PLACES {
+            add(
+                at,
+                if access == Access::Read {
+                    Mount::Scratch
+                } else {
+                    Mount::Own(folder.into(), Access::Write)
+                },
+            );
+        }
+        // Some service accounts have / for a home.
+        if self.site.home.real.parent().is_some() {
+            plan.mounts.insert(self.site.home.real.clone(), Mount::Own(stage::HOME.into(), access));
+        }
+    }
+
+    fn add_etc(&self, plan: &mut Plan) {
+        let hosts = Path::new("/etc/hosts");
+        if Facts::at(hosts).is_some_and(|facts| facts.kind == FileType::RegularFile) {
+            plan.mounts.entry(hosts.into()).or_insert(Mount::Own(stage::HOSTS.into(), Access::Read));
+        }
+        plan.guarded.push("/etc".into());
+    }
+
+    /// Covers execgate's own files wherever a mount would show them. The guard does so in the workspace.
+    fn seal(&self, plan: &mut Plan) {
+        for sealed in self
+            .site
+            .sealed
+            .iter()
+            .map(|sealed| &sealed.real)
+            .filter(|path| !is_beneath(path, &self.project()))
+        {
+            let (Some((top, &Mount::Host(access))), Some(facts)) = (plan.mount_of(sealed), Facts::at(sealed))
+            else {
+                continue;
+            };
+            // A mount point cannot be moved away to make room for a forged one.
+            let parents: Vec<_> =
+                sealed.ancestors().skip(1).take_while(|parent| *parent != top).map(PathBuf::from).collect();
+            plan.mounts.extend(parents.into_iter().map(|parent| (parent, Mount::Host(access))));
+            let cover = match facts.kind {
+                FileType::Directory if self.site.workspace.starts_with(sealed) => Mount::Scratch,
+                FileType::Directory => Mount::Own(BLANK_FOLDER.into(), Access::Read),
+                _ => Mount::Own(BLANK_FILE.into(), Access::Read),
+            };
+            plan.mounts.insert(sealed.clone(), cover);
+        }
+    }
+
+    fn check_right(&self, path: &Path, stamps: &mut Stamps) -> Result<()> {
+        let fault = if resolve(path).is_none_or(|resolved| resolved.real.as_os_str() != path.as_os_str()) {
+            "its path must be absolute and have no link in it"
+        } else if self.site.is_own(path) {
+            "no right opens execgate's own files"
+        } else if !is_beneath(path, &self.project()) && !stamps.exists(path) {
+            "it does not exist; name a folder that does"
+        } else {
+            return Ok(());
+        };
+        Err(Error(format!("cannot grant {}: {fault}", path.display())))
+    }
+}
+
+/// Whether `path` is one that hosts do not add or remove while a session lives.
+fn is_system(path: &Path) -> bool {
+    path.components().count() == 2 || path.starts_with("/sys")
+}
+
+fn check_place(path: &Path) -> Result<()> {
+    let is_the_jails_own =
+        ["/proc", "/dev", SETTINGS].iter().any(|own| path.starts_with(own)) && !path.starts_with("/dev/shm");
+    if is_the_jails_own || path.parent().is_none() {
+        return Err(Error(format!(
+            "cannot grant {}: a jail has its own. Name the folders that are needed",
+            path.display()
+        )));
+    }
+    Ok(())
+}
