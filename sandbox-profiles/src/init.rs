@@ -41,6 +41,7 @@ pub enum Report {
 }
 
 pub(crate) fn serve(keeper: &Channel) -> io::Result<()> {
+    rustix::thread::set_name(c"execgate-jail")?;
     let children = SigSet::from(Signal::SIGCHLD);
     children.thread_block()?;
     let signals = SignalFd::with_flags(&children, SfdFlags::SFD_CLOEXEC)?;

@@ -31,6 +31,8 @@ pub struct Toolchain {
     pub read: Vec<String>,
     #[serde(default)]
     pub caches: Vec<String>,
+    #[serde(default)]
+    pub except: Vec<String>,
 }
 
 pub static TOOLCHAINS: LazyLock<Toolchains> = LazyLock::new(|| {

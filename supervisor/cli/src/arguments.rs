@@ -8,7 +8,7 @@ use execgate_protocol::Lasts;
 
 /// Screens, gates, jails and records the commands that an AI assistant asks to run.
 #[derive(Parser)]
-#[command(name = "execgate", version)]
+#[command(name = "execgate", version, defer = true)]
 pub enum Action {
     /// Run a shell script, or a program with no shell, in the jail
     Run(Run),

@@ -77,6 +77,7 @@ pub fn work() -> io::Result<()> {
     let supervisor = Channel::from_stdin()?;
     // A parser's panic message could quote the script into the log.
     rustix::stdio::dup2_stderr(io::stdout())?;
+    rustix::thread::set_name(c"execgate-screen")?;
     execgate_screen::warm_up();
     sandbox_profiles::confine_worker(MEMORY).map_err(io::Error::other)?;
     while let Ok((script, _)) = supervisor.receive() {

@@ -27,6 +27,7 @@ const NAMESPACE_CURE: &str = "execgate needs user namespaces. Check the sysctls 
 
 /// Serves the supervisor until it is gone, then waits for the keepers, which see it go too.
 pub fn serve(supervisor: &Channel) -> io::Result<()> {
+    rustix::thread::set_name(c"execgate-launch")?;
     let children = SigSet::from(Signal::SIGCHLD);
     children.thread_block()?;
     let signals = SignalFd::with_flags(&children, SfdFlags::SFD_CLOEXEC)?;

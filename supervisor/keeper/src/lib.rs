@@ -19,6 +19,7 @@ mod processes;
 mod resolve;
 mod setid;
 mod stage;
+mod stamps;
 mod tasks;
 mod toolchains;
 

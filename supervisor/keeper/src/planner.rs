@@ -9,8 +9,9 @@ use sandbox_profiles::plan::{Access, Mount};
 use sandbox_profiles::profile::{HostPath, Limits, Tightening};
 use sandbox_profiles::{Error, Plan, Profile, Result, Step};
 
-use crate::resolve::{Facts, Resolved, Stamps, is_beneath, read_exactly, resolve};
+use crate::resolve::{Facts, Resolved, is_beneath, read_exactly, resolve};
 use crate::stage::{self, Stage};
+use crate::stamps::Stamps;
 use crate::toolchains::{Found, Search};
 use crate::{Launch, Setup, git};
 
@@ -159,7 +160,7 @@ impl Planner {
             let existing = paths
                 .iter()
                 .map(|path| self.expand(path))
-                .filter(|path| is_system(path) || stamps.exists(path));
+                .filter(|path| is_system(path) || stamps.exists_in_quiet_folder(path));
             let resolved = existing.filter_map(|path| resolve(&path)).filter(|path| path.real.exists());
             host.extend(
                 resolved
@@ -202,6 +203,11 @@ impl Planner {
             let is_granted = matches!(plan.mount_of(&cache.real), Some((_, Mount::Host(Access::Write))));
             if let Some(overlay) = stage.cache(&cache.real).filter(|_| !is_granted) {
                 plan.mounts.insert(cache.real.clone(), Mount::Own(overlay, Access::Write));
+            }
+        }
+        for folder in &found.emptied {
+            if matches!(plan.mount_of(folder), Some((top, Mount::Host(Access::Read))) if top != folder) {
+                plan.mounts.insert(folder.clone(), Mount::Own(stage::EMPTY.into(), Access::Read));
             }
         }
         let is_frozen = self.profile.read_only || self.tightening.read_only;
@@ -299,7 +305,8 @@ impl Planner {
 
 /// Whether `path` is one that hosts do not add or remove while a session lives.
 fn is_system(path: &Path) -> bool {
-    path.components().count() == 2 || path.starts_with("/sys")
+    path.components().count() == 2
+        || ["/sys", "/nix/store", "/run/current-system"].iter().any(|system| path.starts_with(system))
 }
 
 fn check_place(path: &Path) -> Result<()> {

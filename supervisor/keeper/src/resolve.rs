@@ -146,35 +146,3 @@ impl Facts {
         })
     }
 }
-
-/// The paths that a result was worked out from, to tell cheaply whether it still holds.
-#[derive(Debug, Default)]
-pub struct Stamps(Vec<(PathBuf, bool, Option<(Identity, i128)>)>);
-
-impl Stamps {
-    fn take(path: &Path, with_content: bool) -> Option<(Identity, i128)> {
-        Facts::behind(path).map(|facts| (facts.identity, if with_content { facts.changed } else { 0 }))
-    }
-
-    fn add(&mut self, path: &Path, with_content: bool) -> bool {
-        let stamp = Self::take(path, with_content);
-        if !self.0.iter().any(|(known, deep, _)| known == path && *deep == with_content) {
-            self.0.push((path.to_owned(), with_content, stamp));
-        }
-        stamp.is_some()
-    }
-
-    /// Whether `path` exists. The result depends on which file is there.
-    pub fn exists(&mut self, path: &Path) -> bool {
-        self.add(path, false)
-    }
-
-    /// Whether `path` exists. The result depends on what it holds.
-    pub fn depends_on(&mut self, path: &Path) -> bool {
-        self.add(path, true)
-    }
-
-    pub fn still_hold(&self) -> bool {
-        self.0.iter().all(|(path, with_content, stamp)| Self::take(path, *with_content) == *stamp)
-    }
-}

@@ -22,6 +22,7 @@ pub const MASKS: &str = "stage/masks";
 /// Files that the keeper writes for jails to read.
 pub const SETTINGS: &str = "stage/settings";
 pub const HOSTS: &str = "stage/hosts";
+pub const EMPTY: &str = "stage/empty";
 const SCRATCH: &str = "stage/scratch";
 /// Each place of scratch space in a jail, with the folder behind it.
 pub const SCRATCH_PLACES: [(&str, &str); 3] =
@@ -54,7 +55,9 @@ impl Stage {
         };
         make_folder(HOME, 0o700)?;
         mount_tmpfs("stage")?;
-        for (folder, mode) in [(NEW_ROOT, 0o755), (BLANK_FOLDER, 0), (MASKS, 0o700), (SETTINGS, 0o755)] {
+        for (folder, mode) in
+            [(NEW_ROOT, 0o755), (BLANK_FOLDER, 0), (MASKS, 0o700), (SETTINGS, 0o755), (EMPTY, 0o755)]
+        {
             make_folder(folder, mode)?;
         }
         rustix::fs::mknodat(CWD, BLANK_FILE, FileType::RegularFile, Mode::empty(), 0)?;

@@ -7,10 +7,15 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FileType;
 use sandbox_profiles::toolchains::TOOLCHAINS;
 
-use crate::resolve::{Facts, Resolved, Stamps, is_beneath, resolve, resolve_from};
+use crate::resolve::{Facts, Resolved, is_beneath, resolve, resolve_from};
+use crate::stamps::Stamps;
 
 /// Too large to search for links that lead elsewhere, and kept by the package manager anyway.
 const PACKAGED: [&str; 5] = ["/usr/bin", "/usr/sbin", "/bin", "/sbin", "/nix/store"];
+
+fn is_packaged(folder: &Path) -> bool {
+    PACKAGED.iter().any(|packaged| folder.starts_with(packaged))
+}
 
 pub struct Search<'a> {
     pub home: &'a Path,
@@ -27,6 +32,8 @@ pub struct Search<'a> {
 pub struct Found {
     pub read: Vec<Resolved>,
     pub caches: Vec<Resolved>,
+    /// Folders within `read` that hold settings, and are shown empty.
+    pub emptied: Vec<PathBuf>,
 }
 
 impl Search<'_> {
@@ -45,7 +52,7 @@ impl Search<'_> {
             let in_use = entries.iter().any(|entry| is_beneath(entry, &roots))
                 || toolchain.programs.iter().any(&mut is_on_path);
             for root in roots.iter().filter(|_| in_use) {
-                if !self.stamps.exists(root) {
+                if !self.stamps.exists_in_quiet_folder(root) {
                     continue;
                 }
                 let mut parts = |names: &[String]| -> Vec<_> {
@@ -54,6 +61,7 @@ impl Search<'_> {
                 let (read, caches) = (parts(&toolchain.read), parts(&toolchain.caches));
                 self.found.read.extend(read);
                 self.found.caches.extend(caches);
+                toolchain.except.iter().for_each(|pattern| self.add_exception(root, pattern));
             }
             known_roots.extend(roots);
         }
@@ -61,6 +69,18 @@ impl Search<'_> {
             self.add_entry(entry, &known_roots);
         }
         self.found
+    }
+
+    fn add_exception(&mut self, root: &Path, pattern: &str) {
+        let Some((versions, inside)) = pattern.split_once("/*/") else { return };
+        let versions = root.join(versions);
+        if self.stamps.exists_in_quiet_folder(&versions) {
+            self.stamps.depends_on(&versions);
+        }
+        for version in fs::read_dir(versions).into_iter().flatten().flatten() {
+            let folder = self.safe(&version.path().join(inside)).map(|folder| folder.real);
+            self.found.emptied.extend(folder.filter(|folder| folder.is_dir()));
+        }
     }
 
     fn expand(&self, root: &str) -> Option<PathBuf> {
@@ -77,7 +97,7 @@ impl Search<'_> {
     fn safe(&mut self, path: &Path) -> Option<Resolved> {
         let resolved = resolve(path)?;
         let may_be_shown = !resolved.depends_on(self.writable) && !self.home.starts_with(&resolved.real);
-        (may_be_shown && self.stamps.exists(path)).then_some(resolved)
+        (may_be_shown && self.stamps.exists_in_quiet_folder(path)).then_some(resolved)
     }
 
     /// The same for a path that no table vouches for. It may lie in another workspace, whose jail could turn it
@@ -93,12 +113,17 @@ impl Search<'_> {
     }
 
     fn add_entry(&mut self, entry: &Path, known_roots: &[PathBuf]) {
+        // These are in the jail already. What they hold decides only which toolchains are in use.
+        if is_packaged(entry) {
+            self.stamps.depends_on(&resolve(entry).unwrap_or_default().real);
+            return;
+        }
         let Some(resolved) = self.plausible(entry) else { return };
         let folder = resolved.real.clone();
         self.stamps.depends_on(entry);
         self.found.read.push(resolved);
         self.add_prefix(&folder, known_roots);
-        if PACKAGED.iter().any(|packaged| folder.starts_with(packaged)) {
+        if is_packaged(&folder) {
             return;
         }
         let listing = fs::read_dir(&folder).into_iter().flatten().flatten();

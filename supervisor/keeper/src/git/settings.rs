@@ -9,8 +9,9 @@ use sandbox_profiles::profile::star_match;
 
 use super::config::{self, Entry};
 use crate::planner::{Planner, SETTINGS};
-use crate::resolve::{Stamps, read_exactly, resolve};
+use crate::resolve::{read_exactly, resolve};
 use crate::stage;
+use crate::stamps::Stamps;
 
 const PASSED: &str = "user.name user.email user.useconfigonly author.name author.email committer.name committer.email \
     init.defaultbranch core.autocrlf core.eol core.safecrlf core.quotepath core.whitespace core.abbrev \

@@ -7,7 +7,8 @@ use rustix::fs::FileType;
 use super::config;
 use super::harmless::{is_git_folder, path_in};
 use crate::planner::Site;
-use crate::resolve::{Facts, Stamps, read_exactly, resolve_from};
+use crate::resolve::{Facts, read_exactly, resolve_from};
+use crate::stamps::Stamps;
 
 const MAX_FILE: u64 = 1 << 20;
 

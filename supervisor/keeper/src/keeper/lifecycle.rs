@@ -56,7 +56,8 @@ impl Keeper<'_> {
         let is_quiet =
             self.tasks.iter().all(|(&tag, task)| !task.can_write || (task.status.is_some() && !lives(tag)));
         let has_writer_ended = due.iter().any(|(tag, _)| self.tasks[tag].can_write);
-        if self.is_suspect && (has_writer_ended || is_quiet) && self.inspect_after_writer() && is_quiet {
+        let is_inspected = self.is_suspect && (has_writer_ended || is_quiet) && self.inspect_after_writer();
+        if is_inspected && is_quiet {
             self.is_suspect = false;
             self.activity.end();
         }

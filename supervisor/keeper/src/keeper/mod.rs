@@ -22,8 +22,9 @@ use crate::jails::Jails;
 use crate::limits::Meter;
 use crate::planner::{Planner, Site};
 use crate::processes::Processes;
-use crate::resolve::{Identity, Stamps};
+use crate::resolve::Identity;
 use crate::stage::Stage;
+use crate::stamps::Stamps;
 use crate::tasks::Task;
 use crate::{Answer, Launch, Notice, Order, Question, Run, git, hints, inspect, setid};
 
@@ -64,6 +65,7 @@ enum Source {
 }
 
 pub fn serve(launch: &Launch, supervisor: &Channel, cgroup: &Cgroup, table: &SyscallTable) -> Result<()> {
+    rustix::thread::set_name(c"execgate-keeper").step("name the keeper")?;
     let mut keeper = Keeper {
         supervisor,
         cgroup,
