@@ -2,8 +2,19 @@
 
 #![forbid(unsafe_code)]
 
+pub mod family;
 pub mod process;
+pub mod requests;
+pub mod tmux;
 pub mod user;
 pub mod world;
 
 mod cases;
+mod console;
+mod supervisor;
+mod crashes;
+mod sockets;
+mod run;
+mod python;
+mod real_work;
+mod terminal;
