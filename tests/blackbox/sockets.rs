@@ -1,0 +1,232 @@
+//! Who may use each socket, what a bad frame does, and `serve --system`.
+
+use std::fs::{self, Permissions};
+use std::io::{Read, Write};
+use std::net::Shutdown;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::process::{Launch, Running, TIME_LIMIT};
+use crate::requests::{assert_contains, assert_fields, assert_lacks, text};
+use crate::user::{User, have_root};
+use crate::world::World;
+
+const SOCKETS: [&str; 2] = ["run/request.sock", "run/operator.sock"];
+
+fn frame(kind: u8, body: &[u8]) -> Vec<u8> {
+    [&[kind][..], &u32::try_from(body.len()).unwrap().to_be_bytes(), body].concat()
+}
+
+fn opening(call: Value) -> Vec<u8> {
+    frame(b'm', json!({"protocol": 1, "call": call}).to_string().as_bytes())
+}
+
+/// Sends the bytes, and returns all that comes back before the supervisor hangs up.
+fn exchange(world: &World, socket: &str, bytes: &[u8], hang_up: bool) -> String {
+    let mut stream = UnixStream::connect(world.execgate_home.join(socket)).unwrap();
+    stream.set_read_timeout(Some(TIME_LIMIT)).unwrap();
+    stream.write_all(bytes).unwrap();
+    if hang_up {
+        stream.shutdown(Shutdown::Write).unwrap();
+    }
+    let mut answer = Vec::new();
+    if let Err(error) = stream.read_to_end(&mut answer) {
+        assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset);
+    }
+    String::from_utf8_lossy(&answer).into_owned()
+}
+
+fn set_mode(path: &Path, mode: u32) {
+    fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
+}
+
+/// Takes away the file modes' protection, so that only the check of the peer is left.
+fn open_sockets_to_everyone(world: &World) {
+    for folder in world.execgate_home.join("run").ancestors().take(3) {
+        set_mode(folder, 0o755);
+    }
+    for socket in SOCKETS {
+        set_mode(&world.execgate_home.join(socket), 0o666);
+    }
+}
+
+/// A world of `nobody` that calls this world's supervisor.
+fn guest_of(world: &World) -> World {
+    let mut guest = World::new(User::nobody());
+    guest.set_env("EXECGATE_HOME", &world.execgate_home);
+    guest
+}
+
+#[test]
+fn bad_frames_get_an_error_and_harm_nothing() {
+    let world = World::for_current_user();
+    let held = world.hold(&[], "touch f");
+    let supervisor = world.supervisor();
+    assert_contains(&exchange(&world, SOCKETS[0], &opening(json!("status")), false), "uptime_secs");
+    let deep = format!("{{\"protocol\":1,\"call\":{}", "[".repeat(100_000));
+    for socket in SOCKETS {
+        for bytes in [
+            b"GET / HTTP/1.1\r\n\r\n".to_vec(),
+            b"m\xff\xff\xff\xff".to_vec(),
+            frame(b'm', b""),
+            frame(b'm', b"\xff\0{"),
+            frame(b'm', deep.as_bytes()),
+            frame(b'i', b"input before any call"),
+            frame(b'm', br#"{"protocol":999,"call":"status"}"#),
+            opening(json!("no_such_call")),
+            opening(json!({"run": {}})),
+        ] {
+            assert_contains(&exchange(&world, socket, &bytes, false), "{\"error\":");
+        }
+        for cut_short in [&b""[..], b"m\0", b"m\0\0\0\x10{"] {
+            assert_lacks(&exchange(&world, socket, cut_short, true), "reply");
+        }
+    }
+    let _silent = SOCKETS.map(|socket| UnixStream::connect(world.execgate_home.join(socket)).unwrap());
+    world.approve(&held);
+    assert_eq!(world.attach(&held)["exit_code"], 0);
+    assert_eq!(world.supervisor(), supervisor);
+}
+
+#[test]
+fn the_request_socket_takes_no_operators_call() {
+    let world = World::for_current_user();
+    let approve = opening(json!({"approve": {"id": world.hold(&[], "touch f"), "always": null}}));
+    assert_contains(&exchange(&world, SOCKETS[0], &approve, false), "{\"error\":");
+    assert_eq!(world.list(&["pending"]).len(), 1);
+    assert_contains(&exchange(&world, SOCKETS[1], &approve, false), "{\"reply\":");
+    assert_eq!(world.list(&["pending"]).len(), 0);
+}
+
+#[test]
+fn the_request_socket_takes_no_looser_mode() {
+    let world = World::for_current_user();
+    world.jail("true").succeeded();
+    let place =
+        json!({"client": "raw", "workspace": world.workspace, "home": world.home, "session": "default"});
+    let request = json!({
+        "command": {"shell": "touch f"}, "place": place, "cwd": world.workspace, "env": {}, "umask": 18,
+        "mode": "auto", "rights": {}, "background": false,
+    });
+    let run = json!({"run": {"request": request, "streams": {}}});
+    assert_contains(&exchange(&world, SOCKETS[0], &opening(run.clone()), false), "only an operator");
+    assert!(!world.has("f"));
+    assert_contains(&exchange(&world, SOCKETS[1], &opening(json!({"call": run})), false), "exited");
+    assert!(world.has("f"));
+}
+
+#[test]
+fn another_user_is_refused_whatever_the_file_modes() {
+    if !have_root() {
+        return;
+    }
+    let world = World::for_current_user();
+    let (held, guest) = (world.hold(&[], "touch f"), guest_of(&world));
+    let calls = [
+        &["run", "-c", "echo ran"][..],
+        &["run", "--yes", "-c", "echo ran"],
+        &["approve", &held],
+        &["pending"],
+    ];
+    for call in calls {
+        assert_eq!(guest.call(call).exited(125).stdout, "");
+    }
+    open_sockets_to_everyone(&world);
+    for call in calls {
+        assert_contains(&guest.call(call).exited(125).stderr, &format!("not for uid {}", guest.user.uid));
+    }
+    guest.call(&["stop"]).exited(125);
+    assert_eq!(world.list(&["pending"]).len(), 1);
+}
+
+#[test]
+fn a_client_does_not_trust_another_users_supervisor() {
+    if !have_root() {
+        return;
+    }
+    let (theirs, mut ours) = (World::new(User::nobody()), World::for_current_user());
+    theirs.jail("true").succeeded();
+    ours.set_env("EXECGATE_HOME", &theirs.execgate_home);
+    assert_contains(&ours.jail("true").exited(125).stderr, &format!("served by uid {}", theirs.user.uid));
+    for socket in SOCKETS {
+        assert_contains(&exchange(&theirs, socket, b"", false), "not for uid 0");
+    }
+}
+
+/// Root's `serve --system`, and a guest with a workspace that only the guest may enter.
+fn system() -> (World, World, Running) {
+    let operator = World::for_current_user();
+    set_mode(operator.execgate_home.parent().unwrap(), 0o711);
+    let server = operator.serve(&mut operator.execgate(&["serve", "--system"]));
+    let guest = guest_of(&operator);
+    set_mode(&guest.workspace, 0o700);
+    (operator, guest, server)
+}
+
+#[test]
+fn a_system_supervisor_runs_a_request_as_its_caller() {
+    if !have_root() {
+        return;
+    }
+    let (operator, guest, _server) = system();
+    guest.write("own", "mine\n");
+    assert_eq!(guest.call(&["run", "-c", "cat own"]).succeeded().stdout, "mine\n");
+    operator.write(guest.workspace.join("roots"), "canary");
+    set_mode(&guest.workspace.join("roots"), 0o640);
+
+    let client = guest.start(&["run", "-c", "id -u; touch made; cat roots; true"]);
+    let card = operator.first_card();
+    assert_eq!(card["uid"], guest.user.uid);
+    operator.approve(text(&card["id"]));
+    assert_eq!(client.finish().succeeded().stdout, format!("{}\n", guest.user.uid));
+    let made = guest.workspace.join("made").metadata().unwrap();
+    assert_eq!(User { uid: made.uid(), gid: made.gid() }, guest.user);
+    assert_fields(&operator.recorded(text(&card["id"])), json!({"uid": guest.user.uid, "status": "exited"}));
+    operator.stop();
+}
+
+#[test]
+fn a_system_supervisors_guest_has_no_authority() {
+    if !have_root() {
+        return;
+    }
+    let (operator, guest, _server) = system();
+    operator.policy("[profiles.wide]");
+    let (held, operators) = (guest.hold(&[], "touch f"), operator.hold(&[], "touch f"));
+    let job = operator.start_job(&[], "sleep 120");
+    let refuse_all = || {
+        for call in [
+            &["approve", &held][..],
+            &["deny", &operators],
+            &["attach", "--wait", "0", &operators],
+            &["run", "--yes", "-c", "touch f"],
+            &["run", "--mode", "auto", "-c", "touch f"],
+            &["run", "--profile", "wide", "-c", "ls"],
+            &["jobs", "kill", &job],
+            &["jobs", "logs", &job],
+            &["pending"],
+            &["ledger", "list"],
+            &["stop"],
+        ] {
+            assert_eq!(guest.call(call).exited(125).stdout, "", "{call:?}");
+        }
+    };
+    refuse_all();
+    assert_eq!(guest.list(&["jobs", "list"]).len(), 0);
+    let ledger = operator.execgate_home.join("ledger.db");
+    guest.command("test").arg("-r").arg(ledger).finish().exited(1);
+    open_sockets_to_everyone(&operator);
+    refuse_all();
+    assert!(!guest.has("f"));
+    assert_fields(&operator.status(), json!({"system": true, "pending": 2, "jobs": 1}));
+    operator.stop();
+}
+
+#[test]
+fn only_root_serves_the_system() {
+    let world = World::new(*User::all().last().unwrap());
+    assert_contains(&world.call(&["serve", "--system"]).exited(125).stderr, "root");
+}
