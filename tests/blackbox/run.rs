@@ -236,7 +236,7 @@ fn a_timeout_kills_the_whole_tree_and_nothing_else() {
 #[test]
 fn a_client_that_drops_cancels_its_command() {
     World::for_each_user(|world| {
-        for signal in [Signal::INT, Signal::KILL] {
+        for signal in [Signal::TERM, Signal::KILL] {
             let mut client =
                 world.start_request(&[], &format!("setsid -w bash -c '{}'", world.sleeper("child")));
             let child = world.await_sleeper("child");
