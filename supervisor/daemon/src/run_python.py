@@ -10,6 +10,7 @@ def _run() -> None:
     name = "<string>"
     if sys.argv[0] != "-c":
         name = scope["__file__"] = os.path.abspath(sys.argv[0])
+        scope["__cached__"] = None
         if sys.path[:1] == [""]:
             sys.path[0] = os.path.dirname(os.path.realpath(name))
     try:

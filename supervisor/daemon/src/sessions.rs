@@ -28,12 +28,13 @@ pub struct SessionKey {
     pub profile: String,
 }
 
-pub type Notices = mpsc::UnboundedReceiver<(Notice, Vec<OwnedFd>)>;
+type Delivery = (Notice, Vec<OwnedFd>);
+pub type Notices = mpsc::UnboundedReceiver<Delivery>;
 
 pub struct Session {
     link: Link,
     /// Who waits for the notices that carry each number.
-    listeners: RefCell<HashMap<u64, mpsc::UnboundedSender<(Notice, Vec<OwnedFd>)>>>,
+    listeners: RefCell<HashMap<u64, mpsc::UnboundedSender<Delivery>>>,
     numbers: Cell<u64>,
     profile: Mutex<Option<Rc<Profile>>>,
     /// Why the keeper is gone, once it is.

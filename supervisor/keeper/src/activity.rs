@@ -4,12 +4,11 @@
 //! that proof treats the file as a jail's: it is then quarantined, which loses nothing.
 
 use std::collections::HashSet;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use rustix::fs::FileType;
 
 use crate::processes::{Census, Processes};
-use crate::resolve::Facts;
+use crate::resolve::{Facts, now_ns};
 
 /// An older file that turns up under a protected name was moved there, which a jail can do unnoticed.
 const FRESH_NS: i128 = 2_000_000_000;
@@ -30,10 +29,6 @@ pub struct Activity {
 #[derive(PartialEq, Eq)]
 pub struct Sample(Vec<(i32, u64)>);
 
-fn now() -> i128 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i128)
-}
-
 impl Activity {
     pub fn note_open(&mut self, thread: u32) {
         self.openers.insert(thread as i32);
@@ -48,13 +43,13 @@ impl Activity {
         if !self.openers.is_empty() {
             self.openers
                 .retain(|&thread| processes.fields(thread, "status").is_some_and(|status| status.is_busy()));
-            self.settled_at = now();
+            self.settled_at = now_ns();
         }
     }
 
     /// Notes that no process that could write is left.
     pub fn end(&mut self) {
-        *self = Self { settled_at: now(), ..Self::default() };
+        *self = Self { settled_at: now_ns(), ..Self::default() };
     }
 
     /// The state of the jails' processes, if all of them sleep.
@@ -80,7 +75,7 @@ impl Activity {
     /// Whether no jail can have made this file as it is. `sample` gives the jails' state now.
     pub fn rules_out(&self, file: &Facts, sample: impl FnOnce() -> Option<Sample>) -> bool {
         let born = file.identity.born;
-        let is_new_file = file.kind == FileType::RegularFile && file.links == 1 && now() - born < FRESH_NS;
+        let is_new_file = file.kind == FileType::RegularFile && file.links == 1 && now_ns() - born < FRESH_NS;
         let never_opened = is_new_file && self.openers.is_empty() && born > self.settled_at;
         never_opened || (self.asleep.is_some() && sample() == self.asleep)
     }

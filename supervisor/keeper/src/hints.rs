@@ -10,8 +10,8 @@ use sandbox_profiles::Plan;
 use sandbox_profiles::plan::{Access, Mount};
 
 use crate::guard::covers::{Covers, Kind};
-use crate::planner::Site;
 use crate::resolve::{Facts, is_beneath, resolve};
+use crate::site::Site;
 
 const MAX_HINTS: usize = 5;
 const MISSING: [&str; 5] =

@@ -10,11 +10,12 @@ use std::path::{Path, PathBuf};
 use execgate_screen::Needs;
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
+use sandbox_profiles::mounts::open_path;
 use sandbox_profiles::profile::star_match;
 use sha2::{Digest, Sha256};
 
 use crate::planner::Planner;
-use crate::resolve::{Facts, resolve, resolve_from};
+use crate::resolve::{Facts, is_beneath, resolve, resolve_from};
 use crate::stage::hex;
 
 /// A pattern that needs more folder entries than this to be looked at is not worth vouching for.
@@ -119,8 +120,18 @@ fn simplify(name: &str) -> (Vec<u8>, bool) {
     (glob, is_wild)
 }
 
-/// Names what `path` holds in the jail whose top is `root`.
-pub fn digest(root: &OwnedFd, path: &str) -> String {
+/// Names what each of `files` holds in the jail whose top is `root`, or on the host if it is beneath a path
+/// that is `asked` for. One of those never reads as `absent`, which the card would give away.
+pub fn digests(root: &OwnedFd, files: &[String], asked: &[PathBuf]) -> rustix::io::Result<Vec<String>> {
+    let host = open_path(rustix::fs::CWD, Path::new("/"))?;
+    let name = |file: &String| {
+        let is_asked = resolve(Path::new(file)).is_some_and(|file| is_beneath(&file.real, asked));
+        if is_asked { format!("host:{}", digest(&host, file)) } else { digest(root, file) }
+    };
+    Ok(files.iter().map(name).collect())
+}
+
+fn digest(root: &OwnedFd, path: &str) -> String {
     let opened = open_in(root, Path::new(path), OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY);
     let Ok((facts, file)) = opened.and_then(|file| Ok((Facts::of(&file)?, file))) else {
         return "absent".into();

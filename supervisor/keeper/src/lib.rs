@@ -18,6 +18,7 @@ mod planner;
 mod processes;
 mod resolve;
 mod setid;
+mod site;
 mod stage;
 mod stamps;
 mod tasks;

@@ -10,10 +10,11 @@ use sandbox_profiles::profile::{HostPath, Limits, Tightening};
 use sandbox_profiles::{Error, Plan, Profile, Result, Step};
 
 use crate::resolve::{Facts, Resolved, is_beneath, read_exactly, resolve};
+use crate::site::{Site, check_place};
 use crate::stage::{self, Stage};
 use crate::stamps::Stamps;
 use crate::toolchains::{Found, Search};
-use crate::{Launch, Setup, git};
+use crate::{Setup, git};
 
 pub const WORKSPACE_PROFILE: &str = ".execgate.toml";
 /// Where a jail finds the settings that the keeper writes for it.
@@ -27,51 +28,6 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("/dev/ptmx", "pts/ptmx"),
 ];
 const REMEMBERED_PLANS: usize = 8;
-
-/// The paths that stay the same for a session's whole life.
-#[derive(Debug)]
-pub struct Site {
-    pub workspace: PathBuf,
-    pub home: Resolved,
-    pub sealed: Vec<Resolved>,
-}
-
-impl Site {
-    pub fn new(launch: &Launch) -> Result<Self> {
-        let follow = |path: &Path| {
-            resolve(path).ok_or_else(|| Error(format!("{} is a loop of links", path.display())))
-        };
-        let site = Self {
-            workspace: PathBuf::from(&launch.workspace),
-            home: follow(Path::new(&launch.home))?,
-            sealed: launch.sealed.iter().map(|path| follow(Path::new(path))).collect::<Result<_>>()?,
-        };
-        let workspace = &site.workspace;
-        let fault = if follow(workspace)?.real.as_os_str() != workspace.as_os_str() {
-            "its path must be absolute and have no link in it"
-        } else if site.home.real.starts_with(workspace) {
-            "it is the home folder or one above it"
-        } else if ["/proc", "/sys", "/etc"].iter().any(|system| workspace.starts_with(system))
-            || workspace == Path::new("/dev")
-        {
-            "it belongs to the system"
-        } else if site.is_own(workspace) {
-            "it holds execgate's own files"
-        } else {
-            return Ok(site);
-        };
-        Err(Error(format!("{} cannot be a workspace: {fault}", workspace.display()))
-            .cure("Work in a project's folder, or name one with --workspace"))
-    }
-
-    /// Whether `path` is one of execgate's own files. A workspace may lie beside them in `EXECGATE_HOME`.
-    pub fn is_own(&self, path: &Path) -> bool {
-        self.sealed.iter().any(|sealed| {
-            let holds_workspace = self.workspace.starts_with(&sealed.real) && self.workspace != sealed.real;
-            path.starts_with(&sealed.real) && !(holds_workspace && path.starts_with(&self.workspace))
-        })
-    }
-}
 
 pub struct Planner {
     pub site: Rc<Site>,
@@ -183,7 +139,14 @@ impl Planner {
         host.extend(found.read.into_iter().map(|path| (path, Access::Read)));
         for (paths, access) in [(&setup.rights.read, Access::Read), (&setup.rights.write, Access::Write)] {
             for path in paths.iter().map(PathBuf::from) {
-                self.check_right(&path, stamps)?;
+                self.site.check_right(&path)?;
+                let refuse = |fault| Err(Error(format!("cannot grant {}: {fault}", path.display())));
+                if resolve(&path).is_none_or(|resolved| !resolved.links.is_empty()) {
+                    return refuse("there is a link in its path");
+                }
+                if !is_beneath(&path, &project) && !stamps.exists(&path) {
+                    return refuse("it does not exist. Name a folder that does");
+                }
                 match is_beneath(&path, &project) {
                     true => plan.lifted.push((path, access)),
                     false => host.push((Resolved { real: path, links: Vec::new() }, access)),
@@ -288,35 +251,10 @@ impl Planner {
             plan.mounts.insert(sealed.clone(), cover);
         }
     }
-
-    fn check_right(&self, path: &Path, stamps: &mut Stamps) -> Result<()> {
-        let fault = if resolve(path).is_none_or(|resolved| resolved.real.as_os_str() != path.as_os_str()) {
-            "its path must be absolute and have no link in it"
-        } else if self.site.is_own(path) {
-            "no right opens execgate's own files"
-        } else if !is_beneath(path, &self.project()) && !stamps.exists(path) {
-            "it does not exist; name a folder that does"
-        } else {
-            return Ok(());
-        };
-        Err(Error(format!("cannot grant {}: {fault}", path.display())))
-    }
 }
 
 /// Whether `path` is one that hosts do not add or remove while a session lives.
 fn is_system(path: &Path) -> bool {
     path.components().count() == 2
         || ["/sys", "/nix/store", "/run/current-system"].iter().any(|system| path.starts_with(system))
-}
-
-fn check_place(path: &Path) -> Result<()> {
-    let is_the_jails_own =
-        ["/proc", "/dev", SETTINGS].iter().any(|own| path.starts_with(own)) && !path.starts_with("/dev/shm");
-    if is_the_jails_own || path.parent().is_none() {
-        return Err(Error(format!(
-            "cannot grant {}: a jail has its own. Name the folders that are needed",
-            path.display()
-        )));
-    }
-    Ok(())
 }

@@ -13,7 +13,7 @@ const ANY_VALUE: &str = "core.repositoryformatversion core.filemode core.bare co
     core.precomposeunicode core.symlinks core.sharedrepository receive.denynonfastforwards \
     extensions.objectformat extensions.refstorage extensions.relativeworktrees extensions.worktreeconfig \
     user.name user.email author.name author.email committer.name committer.email \
-    branch.*.merge branch.*.rebase branch.*.description remote.*.fetch remote.*.tagopt remote.*.mirror \
+    branch.*.merge branch.*.rebase branch.*.description branch.*.vscode-merge-base remote.*.fetch remote.*.tagopt remote.*.mirror \
     submodule.active submodule.*.active submodule.*.branch \
     core.sparsecheckout core.sparsecheckoutcone index.sparse core.autocrlf core.eol \
     init.defaultbranch pull.rebase pull.ff push.default gc.auto advice.* color.ui";

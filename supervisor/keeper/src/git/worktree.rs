@@ -6,8 +6,8 @@ use rustix::fs::FileType;
 
 use super::config;
 use super::harmless::{is_git_folder, path_in};
-use crate::planner::Site;
 use crate::resolve::{Facts, read_exactly, resolve_from};
+use crate::site::Site;
 use crate::stamps::Stamps;
 
 const MAX_FILE: u64 = 1 << 20;

@@ -9,6 +9,7 @@ mod protected;
 pub mod quarantine;
 mod rules;
 mod tree;
+mod vacated;
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -43,6 +44,7 @@ pub struct Guard {
     pub covers: Covers,
     hidden: hidden::Hidden,
     records: protected::Records,
+    vacated: vacated::Vacated,
     /// Folders without a watch, which are searched again around each request.
     unwatched: BTreeSet<PathBuf>,
     /// Places that have just gained a role, and are yet to be looked at.
@@ -63,6 +65,7 @@ impl Guard {
             covers: Covers::default(),
             hidden: Default::default(),
             records: Default::default(),
+            vacated: Default::default(),
             unwatched: BTreeSet::new(),
             adoptions: Vec::new(),
             covers_sockets: sys::landlock_abi().is_ok_and(|abi| abi < LANDLOCK_COVERS_SOCKET_FILES),
@@ -83,7 +86,12 @@ impl Guard {
                     || self.rules.has_telling_name(folder)
                     || folder.starts_with(ETC)
             };
-            let Some(changes) = self.tree.changes(wanted) else { return true };
+            let Some(changes) = self.tree.changes(wanted) else {
+                if self.vacated.await_change(&self.tree) {
+                    continue;
+                }
+                return true;
+            };
             for change in changes {
                 match change {
                     Change::Unknown => self.scan_all(is_hosts),
@@ -98,7 +106,7 @@ impl Guard {
                 }
             }
             self.finish_adoptions();
-            if Instant::now() > deadline {
+            if Instant::now() > deadline && !self.vacated.is_waiting() {
                 return false;
             }
         }
@@ -183,11 +191,24 @@ impl Guard {
             let facts = if is_plain_folder { None } else { Facts::exactly(&path) };
             let is_folder = is_plain_folder || facts.is_some_and(|facts| facts.kind == FileType::Directory);
             match facts {
-                None if !is_folder => self.forget(&path),
+                None if !is_folder => {
+                    self.note_removal(&path, is_hosts);
+                    self.forget(&path);
+                }
                 Some(facts) if self.is_covered_whole(&path, &facts, is_hosts) => {}
                 Some(facts) if !is_folder => self.examine_file(&path, &facts, is_hosts),
                 _ => self.search(&path, &mut paths, is_hosts),
             }
+        }
+    }
+
+    fn note_removal(&mut self, path: &Path, is_hosts: IsHosts) {
+        let is_tracked = self.covers.get(path).is_some() || self.records.judged.contains_key(path);
+        let Some(folder) = path.parent().filter(|_| is_tracked).and_then(Facts::exactly) else { return };
+        if is_hosts(path, &folder) {
+            self.records.drop_baseline(path);
+        } else if self.covers.get(path).is_some_and(|cover| cover.folder == Some(folder.identity)) {
+            self.vacated.add(path);
         }
     }
 
@@ -210,7 +231,8 @@ impl Guard {
     }
 
     fn examine_file(&mut self, path: &Path, facts: &Facts, is_hosts: IsHosts) {
-        let role = self.rules.role(path);
+        let (role, is_refill) = (self.rules.role(path), self.vacated.is_refilled_by(path, facts));
+        let is_hosts: IsHosts = if is_refill { THE_HOSTS } else { is_hosts };
         if role.protected.is_none_or(|what| self.judge(path, facts, what, is_hosts)) && role.hidden {
             self.note_hidden(path, facts, is_hosts(path, facts));
         }

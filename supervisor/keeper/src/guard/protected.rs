@@ -42,6 +42,12 @@ fn baseline_key(path: &Path) -> Option<(Identity, OsString)> {
     Some((Facts::at(path.parent()?)?.identity, path.file_name()?.to_owned()))
 }
 
+impl Records {
+    pub fn drop_baseline(&mut self, path: &Path) {
+        baseline_key(path).map(|key| self.baselines.remove(&key));
+    }
+}
+
 impl Guard {
     /// Deals with a protected file that may have changed. Returns whether it is still there.
     pub(super) fn judge(&mut self, path: &Path, facts: &Facts, what: Protected, is_hosts: IsHosts) -> bool {

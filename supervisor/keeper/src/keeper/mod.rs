@@ -8,6 +8,7 @@ use std::ffi::CString;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -20,9 +21,10 @@ use crate::cgroups::Cgroup;
 use crate::guard::{Guard, Rules, quarantine};
 use crate::jails::Jails;
 use crate::limits::Meter;
-use crate::planner::{Planner, Site};
+use crate::planner::Planner;
 use crate::processes::Processes;
 use crate::resolve::Identity;
+use crate::site::Site;
 use crate::stage::Stage;
 use crate::stamps::Stamps;
 use crate::tasks::Task;
@@ -233,12 +235,15 @@ impl Keeper<'_> {
                 let path = setup.variables.get("PATH").map_or("", String::as_str);
                 Answer::Doubt(inspect::doubt(&needs, planner, &jail.root, path, &cwd))
             }
-            Question::Digests { files, setup } => {
+            Question::Digests { files, mut setup } => {
+                // Nothing has been approved yet, so no jail is built with these rights.
+                let rights = std::mem::take(&mut setup.rights);
+                let asked: Vec<PathBuf> =
+                    rights.read.into_iter().chain(rights.write).map(PathBuf::from).collect();
+                asked.iter().try_for_each(|path| self.site.check_right(path))?;
                 let id = self.prepare(&setup)?;
                 let jail = self.jails.get(id).ok_or_else(lost)?;
-                let digests = files.iter().map(|file| inspect::digest(&jail.root, file)).collect();
-                self.trim_jails();
-                Answer::Digests(digests)
+                Answer::Digests(inspect::digests(&jail.root, &files, &asked).step("read the script files")?)
             }
             Question::Explain { output, command, failed, setup, cwd } => {
                 let (planner, guard) = self.planner.as_mut().zip(self.guard.as_ref()).ok_or_else(lost)?;
