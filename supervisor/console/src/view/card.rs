@@ -28,7 +28,8 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &mut App, is_ready: bool) -> See
         (0, 0) => {}
         (above, 0) => block = block.title_bottom(format!(" ▲ {} above ", lines(above)).yellow()),
         (_, below) => {
-            let mark = format!(" ▼ {} below · Space, End ", lines(below));
+            let keys = if has_seen_end { "" } else { "· Space, End " };
+            let mark = format!(" ▼ {} below {keys}", lines(below));
             block = block.title_bottom(mark.yellow().reversed().bold());
         }
     }

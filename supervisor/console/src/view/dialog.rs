@@ -104,6 +104,8 @@ fn grant(card: &Card, always: Always, width: u16) -> Vec<Line<'static>> {
         false => Span::from(format!(" {name}  ")).dim(),
     };
     let mut lines = wrapped(&wording, width, Style::new().bold());
-    lines.push(TERMS.into_iter().map(choice).collect());
+    let all: Line = TERMS.into_iter().map(choice).collect();
+    let chosen = TERMS.into_iter().filter(|(lasts, _)| *lasts == always.lasts).map(choice);
+    lines.push(if all.width() <= width.into() { all } else { chosen.chain(["←→".dim()]).collect() });
     lines
 }
