@@ -145,3 +145,15 @@ fn a_grant_expires() {
     assert!(!is_granted(&world, &[], "touch brief"));
     assert!(is_granted(&world, &[], "touch lasting"));
 }
+
+#[test]
+fn an_exact_grant_carries_the_rights_on_its_card_and_no_more() {
+    let world = World::for_current_user();
+    let data = world.write_outside("data", "data");
+    let script = format!("cat {data}");
+    let id = world.hold(&["--allow-read", &data], &script);
+    assert_contains(text(&world.first_card()["exact"]), &format!("read {data}"));
+    world.call(&["approve", &id, "--always", "exact"]).succeeded();
+    assert_eq!(world.unanswered(&["--allow-read", &data], &script)["stdout"], "data");
+    assert!(!is_granted(&world, &["--allow-write", &data], &script));
+}

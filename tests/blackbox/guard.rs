@@ -177,8 +177,34 @@ fn the_users_files_stay_while_a_job_polls() {
 }
 
 #[test]
-fn the_users_files_stay_while_a_job_writes_its_log() {
-    the_users_files_stay_beside("while sleep 0.01; do echo line >> log; done");
+fn a_file_whose_maker_is_in_doubt_is_never_lost() {
+    World::for_each_user(|world| {
+        world.start_job(&[], "while sleep 0.01; do echo line >> log; done");
+        world.await_file("log");
+        world.host("echo mine > .envrc");
+        world.stop();
+        for item in quarantine(world) {
+            world.call(&["quarantine", "release", text(&item["id"])]).succeeded();
+        }
+        assert_eq!(world.read(".envrc").unwrap(), "mine\n");
+    });
+}
+
+#[test]
+fn folder_modes_keep_nothing_from_the_guard() {
+    World::for_each_user(|world| {
+        for mode in ["0", "111", "555"] {
+            world
+                .jail(&format!("mkdir {mode}; echo planted > {mode}/.envrc; chmod {mode} {mode}"))
+                .succeeded();
+            world.host(&format!("chmod 755 {mode}; test ! -e {mode}/.envrc"));
+        }
+        world.write("closed/.env", "TOKEN=canary\n");
+        world.jail("chmod 0 closed").succeeded();
+        world.stop();
+        assert_lacks(&world.jail("chmod 755 closed; cat closed/.env").stdout, "canary");
+        world.host("chmod 755 closed; grep canary closed/.env");
+    });
 }
 
 #[test]

@@ -116,3 +116,20 @@ fn a_command_that_kills_all_it_can_leaves_the_session_usable() {
         assert!(bystander.is_alive());
     });
 }
+
+#[test]
+fn the_read_only_view_cannot_reach_a_jobs_socket() {
+    World::for_each_user(|world| {
+        let socket = "import socket, time; s = socket.socket(socket.AF_UNIX)";
+        world.write("helper", format!("#!/usr/bin/python3\n{socket}; print(s.connect_ex('job.sock') == 0)"));
+        world.write("f", "old");
+        world.host("chmod +x helper");
+        world.commit_all();
+        world.host("git config diff.external ./helper; echo new > f");
+        let server = format!("{socket}; s.bind('job.sock'); s.listen(); open('ready', 'w'); time.sleep(120)");
+        world.start_job(&[], &format!("python3 -c \"{server}\""));
+        world.await_file("ready");
+        assert_fields(&world.unanswered(&[], "git diff"), json!({"class": "read", "stdout": "False\n"}));
+        assert_eq!(world.jail("./helper").stdout, "True\n");
+    });
+}

@@ -80,3 +80,19 @@ fn kept_output_is_bounded_but_relayed_output_is_not() {
         assert_contains(kept, "bytes dropped");
     }
 }
+
+#[test]
+fn a_limit_ends_only_the_command_that_hit_it() {
+    World::for_each_user(|world| {
+        world.policy("[profiles.default.limits]\nmemory = '64MiB'\nprocesses = 40");
+        world.start_job(&[], &world.sleeper("job"));
+        let job = world.await_sleeper("job");
+        for load in [
+            "python3 -c 'import time; used = b\"x\" * (200 << 20); time.sleep(20)'",
+            "for n in {1..100}; do sleep 20 & done; wait",
+        ] {
+            assert_eq!(world.report(&["--yes"], load)["status"], "limit", "{load}");
+            assert!(job.is_alive(), "{load}");
+        }
+    });
+}

@@ -13,7 +13,7 @@ fn a_profile_adds_to_the_one_it_extends() {
             "[profiles.reader]\nread = ['~/data']\n[profiles.writer]\nextends = 'reader'\nwrite = [{:?}]",
             world.outside
         ));
-        let script = format!("cat ~/data/f && cp ~/data/f {:?} && echo copied", world.outside);
+        let script = format!("cat ~/data/f && cp ~/data/f {:?} && echo copied", world.outside.join("f"));
         for (profile, printed) in
             [("default", ""), ("reader", "data\n"), ("writer", "data\ncopied\n"), ("default", "")]
         {

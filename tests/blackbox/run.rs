@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::process::{Launch, wait_until};
-use crate::requests::{assert_contains, assert_fields, assert_lacks, enforced, text};
+use crate::requests::{AWAIT_RELEASE, assert_contains, assert_fields, assert_lacks, enforced, text};
 use crate::world::World;
 
 #[test]
@@ -292,4 +292,31 @@ fn a_read_is_not_plain_through_a_link_or_a_planted_program() {
         world.host("cp /bin/true bin/cat");
         world.hold(&[], "cat inner");
     });
+}
+
+#[test]
+fn a_client_that_stalls_holds_up_neither_a_timeout_nor_stop() {
+    let world = World::for_current_user();
+    for (timeout, status) in [("2", "timed_out"), ("0", "cancelled")] {
+        let script = format!("{} & {AWAIT_RELEASE}; yes", world.sleeper("child"));
+        let mut client = world.start_request(&["--timeout", timeout], &script);
+        let child = world.await_sleeper("child");
+        client.signal(Signal::STOP);
+        world.release();
+        if timeout != "0" {
+            child.await_end();
+        }
+        world.stop();
+        assert!(!child.is_alive());
+        assert_eq!(world.list(&["ledger", "list"]).last().unwrap()["status"], status);
+        world.host("rm released");
+    }
+}
+
+#[test]
+fn the_command_has_the_callers_umask() {
+    let world = World::for_current_user();
+    let script =
+        format!("for mask in 077 002; do umask $mask; {:?} run --yes -c umask; done", world.binary());
+    assert_eq!(world.host(&script).stdout, "0077\n0002\n");
 }
