@@ -151,8 +151,9 @@ fn an_env_file_that_a_request_makes_is_its_own_until_it_ends() {
 fn the_users_files_stay_beside(job: &str) {
     World::for_each_user(|world| {
         world.commit_all();
-        world.start_job(&[], &format!("touch begun; {job}"));
-        world.await_file("begun");
+        // The job has written a file, and has been at rest for a while by the time it says so.
+        world.start_job(&[], &format!("touch made; sleep 0.3; mkdir begun; {job}"));
+        crate::process::wait_until("the job has begun", || world.workspace.join("begun").exists());
         world.host(
             "echo mine > .envrc; mkdir .vscode; echo mine > .vscode/tasks.json; echo mine > .git/hooks/pre-push; \
              git config alias.mine '!true'",

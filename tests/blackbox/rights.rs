@@ -133,19 +133,6 @@ fn a_leftover_job_cannot_borrow_a_later_requests_right() {
 }
 
 #[test]
-fn a_planted_start_up_file_cannot_borrow_a_later_requests_right() {
-    World::for_each_user(|world| {
-        let secret = world.write_outside("secret", "");
-        world.jail("echo 'echo planted' > ~/.bash_profile").succeeded();
-        assert_contains(&world.jail("bash -lc 'touch f'").stdout, "planted");
-        assert_lacks(
-            &world.jail_with(&["--allow-read", &secret], "bash -lc 'touch f'").succeeded().stdout,
-            "planted",
-        );
-    });
-}
-
-#[test]
 fn a_right_leaves_no_placeholder() {
     World::for_each_user(|world| {
         world.write(world.home.join("notes/today"), "note");

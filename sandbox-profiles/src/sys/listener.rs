@@ -26,6 +26,8 @@ pub enum Answer {
     Proceed,
     /// The keeper has carried it out, or refuses to.
     Done(rustix::io::Result<()>),
+    /// The call returns a copy of this descriptor, which closes on exec if the flag says so.
+    Opened(OwnedFd, bool),
 }
 
 impl Listener {
@@ -62,10 +64,22 @@ impl Listener {
         unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &notice.id) == 0 }
     }
 
+    fn hand_over(&self, notice: &Notice, file: &OwnedFd, closes_on_exec: bool) -> io::Result<i32> {
+        let newfd_flags = if closes_on_exec { libc::O_CLOEXEC as u32 } else { 0 };
+        let (flags, srcfd) = (libc::SECCOMP_ADDFD_FLAG_SEND as u32, file.as_raw_fd() as u32);
+        let request = libc::seccomp_notif_addfd { id: notice.id, flags, srcfd, newfd: 0, newfd_flags };
+        // SAFETY: the kernel reads one `seccomp_notif_addfd`.
+        check(unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &request) })
+    }
+
     /// Lets the call go on. A caller that has been killed meanwhile needs no answer.
     pub fn answer(&self, notice: Notice, answer: Answer) {
         let (error, flags) = match answer {
             Answer::Proceed => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Answer::Opened(file, closes_on_exec) => match self.hand_over(&notice, &file, closes_on_exec) {
+                Ok(_) => return,
+                Err(error) => (-error.raw_os_error().unwrap_or(libc::EMFILE), 0),
+            },
             Answer::Done(result) => (result.err().map_or(0, |errno| -errno.raw_os_error()), 0),
         };
         let response = libc::seccomp_notif_resp { id: notice.id, val: 0, error, flags };

@@ -4,6 +4,7 @@
 //! that proof treats the file as a jail's: it is then quarantined, which loses nothing.
 
 use std::collections::HashSet;
+use std::time::{Duration, Instant};
 
 use rustix::fs::FileType;
 
@@ -15,10 +16,14 @@ const FRESH_NS: i128 = 2_000_000_000;
 /// With more threads than this, sampling costs more than it is likely to prove.
 const MAX_SAMPLED: usize = 64;
 
+const FIRST_SETTLING: Duration = Duration::from_micros(500);
+
 #[derive(Default)]
 pub struct Activity {
     /// Threads whose open for writing may not have finished yet.
     openers: HashSet<i32>,
+    /// When the last of them began its open, and when they were last looked at.
+    opened_and_checked: Option<(Instant, Instant)>,
     /// Every earlier open for writing had finished by then.
     settled_at: i128,
     /// The jails' threads as they slept, before the changes that are yet to be judged.
@@ -32,6 +37,13 @@ pub struct Sample(Vec<(i32, u64)>);
 impl Activity {
     pub fn note_open(&mut self, thread: u32) {
         self.openers.insert(thread as i32);
+        self.opened_and_checked = Some((Instant::now(), Instant::now()));
+    }
+
+    /// When to call `settle`: soon after an open, and then ever less often for a thread that stays busy.
+    pub fn next_settling(&self) -> Option<Instant> {
+        let (opened, checked) = self.opened_and_checked.filter(|_| !self.openers.is_empty())?;
+        Some(checked + (checked - opened).max(FIRST_SETTLING))
     }
 
     pub fn note_spawn(&mut self) {
@@ -44,6 +56,7 @@ impl Activity {
             self.openers
                 .retain(|&thread| processes.fields(thread, "status").is_some_and(|status| status.is_busy()));
             self.settled_at = now_ns();
+            self.opened_and_checked = self.opened_and_checked.map(|(opened, _)| (opened, Instant::now()));
         }
     }
 

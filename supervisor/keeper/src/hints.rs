@@ -64,7 +64,14 @@ impl Scene<'_> {
             let about_paths = words(line).into_iter().find_map(|word| {
                 self.about_cover(line, word).or_else(|| self.about_place(line, word).filter(|_| failed))
             });
-            hints.extend(about_paths.or_else(|| self.about_kernel(line).filter(|_| failed)));
+            // `sed -i` names only its temporary file.
+            let named = || {
+                words(self.command)
+                    .into_iter()
+                    .filter(|_| has(line, &BUSY))
+                    .find_map(|word| self.about_cover(line, word))
+            };
+            hints.extend(about_paths.or_else(named).or_else(|| self.about_kernel(line).filter(|_| failed)));
         }
         if failed && hints.is_empty() {
             let is_masked = |path: &PathBuf| {

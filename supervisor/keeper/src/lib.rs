@@ -4,6 +4,7 @@
 //! A keeper runs as the caller, and does all access to the caller's files.
 
 mod activity;
+mod calls;
 pub mod cgroups;
 mod git;
 mod guard;
@@ -17,7 +18,6 @@ mod messages;
 mod planner;
 mod processes;
 mod resolve;
-mod setid;
 mod site;
 mod stage;
 mod stamps;

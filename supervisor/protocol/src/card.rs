@@ -82,7 +82,11 @@ impl Card {
             add("script", Style::Plain, file);
         }
         let labelled = |part: &&String| self.findings.iter().any(|finding| finding.part == **part);
-        for part in self.because.iter().filter(|part| **part != self.command && !labelled(part)) {
+        for part in self
+            .because
+            .iter()
+            .filter(|part| self.language != "python" && **part != self.command && !labelled(part))
+        {
             add("because", Style::Cause, &escape::start_of(part, 200));
         }
         for finding in &self.findings {

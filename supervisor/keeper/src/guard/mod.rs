@@ -52,6 +52,8 @@ pub struct Guard {
     /// An old Landlock lets a jail connect to the host's sockets in the project.
     covers_sockets: bool,
     pub quarantined: Vec<Quarantined>,
+    /// The host's git config files that a command deleted, and that are back.
+    pub restored: Vec<PathBuf>,
     /// Something could not be kept true. The keeper ends the session's jails.
     pub fault: Option<String>,
 }
@@ -70,6 +72,7 @@ impl Guard {
             adoptions: Vec::new(),
             covers_sockets: sys::landlock_abi().is_ok_and(|abi| abi < LANDLOCK_COVERS_SOCKET_FILES),
             quarantined: Vec::new(),
+            restored: Vec::new(),
             fault: None,
         };
         guard.scan_all(THE_HOSTS);

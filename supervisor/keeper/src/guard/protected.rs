@@ -190,8 +190,9 @@ impl Guard {
                 && key.1 == "config"
                 && is_gone(key, &baseline.path)
         }) {
-            if let Err(error) = quarantine::restore(&baseline.path, &baseline.last_good) {
-                tracing::warn!("cannot restore {}: {error}", baseline.path.display());
+            match quarantine::restore(&baseline.path, &baseline.last_good) {
+                Ok(()) => self.restored.push(baseline.path.clone()),
+                Err(error) => tracing::warn!("cannot restore {}: {error}", baseline.path.display()),
             }
         }
     }

@@ -28,7 +28,7 @@ use crate::site::Site;
 use crate::stage::Stage;
 use crate::stamps::Stamps;
 use crate::tasks::Task;
-use crate::{Answer, Launch, Notice, Order, Question, Run, git, hints, inspect, setid};
+use crate::{Answer, Launch, Notice, Order, Question, Run, calls, git, hints, inspect};
 
 /// How often the keeper looks at a session that has processes, and at one that it is killing.
 const TICK: Duration = Duration::from_millis(100);
@@ -110,6 +110,9 @@ impl Keeper<'_> {
             while let Some((_, report)) = self.jails.deferred.pop_front() {
                 self.note(report);
             }
+            if self.activity.next_settling().is_some_and(|due| due <= Instant::now()) {
+                self.activity.settle(&self.processes);
+            }
             if self.next_tick.is_some_and(|due| due <= Instant::now()) {
                 self.tick();
             }
@@ -136,9 +139,9 @@ impl Keeper<'_> {
         sources.push((Source::Supervisor, self.supervisor.as_fd()));
         let mut polled: Vec<_> =
             sources.iter().map(|(_, fd)| PollFd::from_borrowed_fd(*fd, PollFlags::IN)).collect();
-        let timeout = self
-            .next_tick
-            .and_then(|due| Timespec::try_from(due.saturating_duration_since(Instant::now())).ok());
+        let due = self.next_tick.into_iter().chain(self.activity.next_settling()).min();
+        let timeout =
+            due.and_then(|due| Timespec::try_from(due.saturating_duration_since(Instant::now())).ok());
         rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, timeout.as_ref()))?;
         let is_ready = |source: &Source, events: PollFlags| match source {
             Source::Call(_) => events.contains(PollFlags::IN),
@@ -270,24 +273,26 @@ impl Keeper<'_> {
 
     /// Answers a system call that the filter has passed up.
     fn answer_call(&mut self, id: u64) {
-        let Some(Ok(call)) = self.jails.get(id).and_then(|jail| Some(jail.listener.as_ref()?.receive()))
+        let Some(jail) = self.jails.get(id) else { return };
+        let Some((listener, Ok(call))) =
+            jail.listener.as_ref().map(|listener| (listener, listener.receive()))
         else {
             return;
         };
-        let is_chmod = call.call.contains("chmod");
-        if !is_chmod {
-            // A cover that the host's editor has just knocked off is back before the open goes ahead.
-            self.follow_changes();
-            self.activity.note_open(call.thread);
-            self.is_suspect = true;
-        }
-        let Some(listener) = self.jails.get(id).and_then(|jail| jail.listener.as_ref()) else { return };
-        let answer = if is_chmod {
-            sys::Answer::Done(setid::chmod(&call, listener, &self.processes))
-        } else {
-            sys::Answer::Proceed
+        let own = match call.call.contains("chmod") {
+            true => Some(sys::Answer::Done(calls::chmod(&call, listener, &self.processes))),
+            false => calls::open_null(&call, jail),
         };
-        listener.answer(call, answer);
+        if let Some(answer) = own {
+            return listener.answer(call, answer);
+        }
+        // A cover that the host's editor has just knocked off is back before the open goes ahead.
+        self.follow_changes();
+        self.activity.note_open(call.thread);
+        self.is_suspect = true;
+        if let Some(listener) = self.jails.get(id).and_then(|jail| jail.listener.as_ref()) {
+            listener.answer(call, sys::Answer::Proceed);
+        }
     }
 
     fn hear(&mut self, id: u64) {

@@ -119,17 +119,25 @@ impl Keeper<'_> {
         };
         let guard = guard.as_mut()?;
         let result = work(guard, &is_hosts);
-        for item in std::mem::take(&mut guard.quarantined) {
-            let message = format!(
-                "{} is in quarantine as {}: {}. The operator can release it.",
-                item.path, item.id, item.reason
+        let (quarantined, restored) =
+            (std::mem::take(&mut guard.quarantined), std::mem::take(&mut guard.restored));
+        for path in restored.iter().map(|path| path.display().to_string()) {
+            self.hint_writers(&path, "was put back, because a command may not delete it.");
+        }
+        for item in quarantined {
+            self.hint_writers(
+                &item.path,
+                &format!("is in quarantine as {}: {}. The operator can release it.", item.id, item.reason),
             );
-            for task in self.tasks.values_mut().filter(|task| task.can_write) {
-                task.hint(Hint::new("protected-file", &message).lifted_by("--allow-write", &item.path));
-            }
             self.tell(&Notice::Quarantined(item));
         }
         Some(result)
+    }
+
+    fn hint_writers(&mut self, path: &str, what: &str) {
+        for task in self.tasks.values_mut().filter(|task| task.can_write) {
+            task.hint(Hint::new("protected-file", format!("{path} {what}")).lifted_by("--allow-write", path));
+        }
     }
 
     pub(super) fn absorb(&mut self, deadline: Instant) -> bool {
