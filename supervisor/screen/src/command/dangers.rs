@@ -21,7 +21,9 @@ fn parse<'a>(key: &str, args: &'a [Arg]) -> Parsed<'a> {
 impl Judge {
     /// `key` names the entry of `[values]` that describes the command's options.
     pub(super) fn label_dangers(&mut self, part: usize, entry: &Entry, key: &str, args: &[Arg]) {
-        if entry.dangers.is_empty() || matches!(args, [only] if only.is("--help") || only.is("--version")) {
+        if entry.dangers.is_empty()
+            || matches!(args, [only] if ["--help", "--version", "-V"].iter().any(|it| only.is(it)))
+        {
             return;
         }
         let parsed = parse(key, args);

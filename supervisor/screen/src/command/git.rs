@@ -19,6 +19,12 @@ pub(crate) const GLOBAL_OPTIONS_WITH_VALUE: [&str; 8] = [
 const HARMLESS_GLOBAL_OPTIONS: [&str; 6] =
     ["-C", "-P", "--no-pager", "--no-optional-locks", "--literal-pathspecs", "--version"];
 
+/// Whether `-c SETTING` changes only how the output looks.
+fn is_cosmetic(setting: &str) -> bool {
+    let setting = setting.to_ascii_lowercase();
+    setting == "core.pager=cat" || ["color.", "core.quotepath="].iter().any(|key| setting.starts_with(key))
+}
+
 impl Judge {
     pub(super) fn git(&mut self, part: usize, call: Call) -> Judgement {
         let (globals, args) =
@@ -33,6 +39,7 @@ impl Judge {
                         is_plain &= judge.need_inside(folder, &mut needs).is_some();
                         judge.enter(folder);
                     }
+                    ("-c", Some(setting)) if setting.literal().is_some_and(is_cosmetic) => continue,
                     ("-c", Some(setting)) => judge.git_setting(setting, args),
                     _ => {}
                 }

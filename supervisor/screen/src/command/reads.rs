@@ -25,6 +25,9 @@ impl Judge {
             return Some(needs);
         }
         let read = entry.read?;
+        if !name.starts_with("git:") && matches!(args, [only] if only.is("--version")) {
+            return Some(needs);
+        }
         let tables = with_included(read);
         let args = without_pairs(read, args)?;
         // An unknown word may be any option. A number is at worst a negative one.
@@ -65,7 +68,10 @@ impl Judge {
             scripts.push(script);
             operands = rest;
         }
-        let is_listing = read.listing.is_empty() || has(&read.listing) || operands.is_empty();
+        // With a key and no value, `git config` prints the value.
+        let is_lookup = name == "git:config"
+            && matches!(operands, [key] if key.literal().is_some_and(|key| key.contains('.')));
+        let is_listing = read.listing.is_empty() || has(&read.listing) || operands.is_empty() || is_lookup;
         let fits =
             read.most.is_none_or(|most| operands.len() <= most && operands.iter().all(|arg| !arg.splits));
         (is_listing && fits && scripts.iter().all(|script| is_harmless_script(read, name, script)))
