@@ -63,6 +63,7 @@ fn check(offset: u32, test: &Test, rest: u8) -> BpfProgram {
     let mut program = vec![load(offset)];
     match test {
         Test::AnyBits(bits) => program.push(jump(BPF_JSET, *bits, 0, rest)),
+        Test::NoBits(bits) => program.push(jump(BPF_JSET, *bits, rest, 0)),
         Test::OneOf(values) => program.extend(
             countdown(values)
                 .map(|(value, left)| jump(BPF_JEQ, value, left, if left == 0 { rest } else { 0 })),
@@ -128,6 +129,7 @@ mod tests {
             let argument = arguments[*index as usize];
             match test {
                 Test::AnyBits(bits) => argument as u32 & bits != 0,
+                Test::NoBits(bits) => argument as u32 & bits == 0,
                 Test::OneOf(values) => values.contains(&(argument as u32)),
                 Test::NoneOf(values) => !values.contains(&(argument as u32)),
                 Test::NotNull => argument != 0,
@@ -139,8 +141,23 @@ mod tests {
     }
 
     fn argument() -> impl Strategy<Value = u64> {
-        let telling =
-            vec![0, 1, 2, 4, 10, 16, 40, 0o101, 0o4755, 0x5412, 1 << 28, 1 << 32, 0x1_0000_5412, u64::MAX];
+        let telling = vec![
+            0,
+            1,
+            2,
+            4,
+            10,
+            16,
+            40,
+            0o101,
+            0o1000,
+            0o4755,
+            0x5412,
+            1 << 28,
+            1 << 32,
+            0x1_0000_5412,
+            u64::MAX,
+        ];
         prop_oneof![4 => proptest::sample::select(telling), 1 => any::<u64>()]
     }
 

@@ -1,15 +1,19 @@
 //! The layers that a process puts on itself and can never take off.
 
-use std::os::fd::AsFd;
+use std::ffi::OsStr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use landlock::{
     ABI, Access as _, AccessFs, BitFlags, PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr,
     RulesetStatus, Scope,
 };
+use rustix::fs::{Dir, FileType, Mode, OFlags};
 use rustix::process::{DumpableBehavior, Resource, Rlimit};
 
-use crate::mounts::{Root, is_folder};
-use crate::plan::{Access, Mount};
+use crate::mounts::{Root, is_folder, open_path};
+use crate::plan::{Access, Mount, Plan};
 use crate::profile::Limits;
 use crate::syscall_table::{Facts, SyscallTable};
 use crate::{Error, Result, Step, bpf, sys};
@@ -18,6 +22,11 @@ use crate::{Error, Result, Step, bpf, sys};
 const OLDEST_LANDLOCK: u32 = 2;
 /// From this ABI on, Landlock refuses connections to socket files that were made outside the jail.
 pub const LANDLOCK_COVERS_SOCKET_FILES: u32 = 9;
+
+/// Landlock climbs from each file that is opened to the nearest rule. Repeating the workspace's rule on this
+/// many of its folders gives nothing new, and makes that climb one step.
+const SHORTCUTS: usize = 16_384;
+const SHORTCUT_DEPTH: usize = 32;
 
 const LANDLOCK_CURE: &str = "execgate needs Linux 6.1 or later with `landlock` in /sys/kernel/security/lsm \
     (the lsm= boot parameter sets that list)";
@@ -49,7 +58,8 @@ pub(crate) fn drop_capabilities() -> Result<()> {
 }
 
 /// Repeats the outer bounds of the mounts in Landlock, and returns the kernel's ABI.
-pub(crate) fn apply_landlock(root: &Root, view: bool) -> Result<u32> {
+pub(crate) fn apply_landlock(root: &Root, plan: &Plan) -> Result<u32> {
+    let (view, workspace) = (plan.view, plan.guarded.first().map(|workspace| &**workspace));
     let abi = sys::landlock_abi().step("use Landlock").map_err(|error| error.cure(LANDLOCK_CURE))?;
     if abi < OLDEST_LANDLOCK {
         return Err(Error(format!("Landlock ABI {abi} is too old")).cure(LANDLOCK_CURE));
@@ -57,7 +67,9 @@ pub(crate) fn apply_landlock(root: &Root, view: bool) -> Result<u32> {
     // Naming the kernel's own ABI leaves the crate nothing to drop silently.
     let known = ABI::from(abi as i32);
     let all = AccessFs::from_all(known);
-    let read = AccessFs::from_read(known);
+    // At each open Landlock climbs until it has found the right to truncate, or the root. Giving it to a view
+    // halves the cost of a search; there it is seccomp that backs up the read-only mounts.
+    let read = AccessFs::from_read(known) | if view { all & AccessFs::Truncate } else { BitFlags::EMPTY };
     // The right to reach socket files is never given: a jail needs none for the sockets it made itself.
     let write = all & !(AccessFs::ResolveUnix | AccessFs::MakeChar | AccessFs::MakeBlock);
     let device = read | (all & (AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev));
@@ -69,7 +81,7 @@ pub(crate) fn apply_landlock(root: &Root, view: bool) -> Result<u32> {
         }
         let mut ruleset =
             ruleset.create()?.add_rule(PathBeneath::new(root.top.as_fd(), AccessFs::ReadDir))?;
-        for (_, mount, top) in &root.mounts {
+        for (at, mount, top) in &root.mounts {
             let mut rights: BitFlags<AccessFs> = match mount {
                 Mount::Host(Access::Write) | Mount::Own(_, Access::Write) | Mount::Scratch => write,
                 Mount::Device | Mount::Terminals => device,
@@ -82,12 +94,39 @@ pub(crate) fn apply_landlock(root: &Root, view: bool) -> Result<u32> {
                 rights &= AccessFs::from_file(known);
             }
             ruleset = ruleset.add_rule(PathBeneath::new(top.as_fd(), rights))?;
+            if workspace == Some(at) {
+                each_folder(top, &mut { SHORTCUTS }, 0, &mut |folder| {
+                    _ = (&mut ruleset).add_rule(PathBeneath::new(folder, rights))
+                });
+            }
         }
         Ok(ruleset.restrict_self()?.ruleset)
     };
     match restrict().step("apply Landlock").map_err(|error| error.cure(LANDLOCK_CURE))? {
         RulesetStatus::FullyEnforced => Ok(abi),
         _ => Err(Error("the kernel did not enforce the whole Landlock ruleset".into()).cure(LANDLOCK_CURE)),
+    }
+}
+
+/// Visits the folders beneath `folder`, through no link, until `budget` is spent.
+fn each_folder(folder: &OwnedFd, budget: &mut usize, depth: usize, visit: &mut dyn FnMut(BorrowedFd)) {
+    // On most file systems a folder with two links has no folder in it, and need not be listed.
+    if depth == SHORTCUT_DEPTH || rustix::fs::fstat(folder).is_ok_and(|stat| stat.st_nlink == 2) {
+        return;
+    }
+    let listing = rustix::fs::openat(folder, ".", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
+        .and_then(Dir::new);
+    for entry in listing.into_iter().flatten().map_while(|entry| entry.ok()) {
+        let name = entry.file_name().to_bytes();
+        if *budget > 0
+            && entry.file_type() == FileType::Directory
+            && !name.starts_with(b".")
+            && let Ok(child) = open_path(folder, Path::new(OsStr::from_bytes(name)))
+        {
+            *budget -= 1;
+            visit(child.as_fd());
+            each_folder(&child, budget, depth + 1, visit);
+        }
     }
 }
 

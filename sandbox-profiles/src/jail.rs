@@ -210,7 +210,7 @@ fn confine_self(plan: &Plan, table: &SyscallTable, cgroups: &[BorrowedFd], keepe
     }
     confine::apply_limits(&plan.limits)?;
     confine::drop_capabilities()?;
-    let landlock_abi = confine::apply_landlock(&root, plan.view)?;
+    let landlock_abi = confine::apply_landlock(&root, plan)?;
     let facts = Facts {
         uid: rustix::process::getuid().as_raw(),
         gid: rustix::process::getgid().as_raw(),

@@ -51,6 +51,7 @@ impl From<String> for Calls {
 #[serde(rename_all = "kebab-case")]
 enum Fact {
     Writable,
+    View,
     OpenSocketFiles,
 }
 
@@ -80,6 +81,7 @@ enum Written {
     AnyBits(u32),
     OneOf(Vec<u32>),
     NoneOf(Vec<u32>),
+    NoBits(u32),
     Foreign(Owner),
     Pointer(bool),
 }
@@ -105,6 +107,7 @@ pub(crate) struct Facts {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Test {
     AnyBits(u32),
+    NoBits(u32),
     OneOf(Vec<u32>),
     NoneOf(Vec<u32>),
     /// Any of all 64 bits.
@@ -159,6 +162,7 @@ impl Fact {
     fn holds(self, facts: Facts) -> bool {
         match self {
             Self::Writable => facts.writable,
+            Self::View => !facts.writable,
             Self::OpenSocketFiles => facts.open_socket_files,
         }
     }
@@ -182,6 +186,7 @@ impl Written {
         const UNCHANGED: u32 = u32::MAX;
         match self {
             Self::AnyBits(bits) => Test::AnyBits(*bits),
+            Self::NoBits(bits) => Test::NoBits(*bits),
             Self::OneOf(values) => Test::OneOf(values.clone()),
             Self::NoneOf(values) => Test::NoneOf(values.clone()),
             Self::Foreign(Owner::User) => Test::NoneOf(vec![UNCHANGED, facts.uid]),

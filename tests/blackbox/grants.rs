@@ -157,3 +157,51 @@ fn an_exact_grant_carries_the_rights_on_its_card_and_no_more() {
     assert_eq!(world.unanswered(&["--allow-read", &data], &script)["stdout"], "data");
     assert!(!is_granted(&world, &["--allow-write", &data], &script));
 }
+
+/// Puts a program called `name`, which leaves the file `planted`, first on `PATH`.
+fn plant(world: &mut World, name: &str) {
+    world.host(&format!("mkdir bin && printf '#!/bin/sh\\n: > planted' > bin/{name} && chmod +x bin/*"));
+    world.set_env("PATH", format!("{}/bin:/usr/bin:/bin", world.workspace.display()));
+}
+
+#[test]
+fn an_exact_grant_is_bound_to_the_environment_and_quotes_its_command() {
+    let mut world = World::for_current_user();
+    assert_contains(text(&grant(&world, "touch this folder", &["exact"])["wording"]), "`touch this folder`");
+    world.set_env("COLUMNS", "99");
+    assert!(is_granted(&world, &[], "touch this folder"));
+    plant(&mut world, "touch");
+    assert!(!is_granted(&world, &[], "touch this folder") && !world.has("planted"));
+}
+
+#[test]
+fn an_allow_rule_does_not_carry_a_planted_read_along() {
+    let mut world = World::for_current_user();
+    world.policy("[[rules]]\naction = 'allow'\nregex = 'rm -rf build$'");
+    assert_eq!(world.unanswered(&[], "rm -rf build; ls")["decided_by"], "rule");
+    plant(&mut world, "ls");
+    assert_eq!(world.unanswered(&[], "rm -rf build; ls")["status"], "needs_approval");
+}
+
+#[test]
+fn code_on_stdin_gets_no_grant_and_cannot_join_an_approval_later() {
+    let world = World::for_current_user();
+    for (script, runs_input) in [("cat > made", true), ("bash", false)] {
+        let id = world.hold(&[], script);
+        world.call(&["approve", &id, "--always", "exact"]).exited(if runs_input { 0 } else { 125 });
+        world.call(&["approve", &id]);
+        world.execgate(&["attach", &id]).input(b"echo ran > made").finish().succeeded();
+        assert_eq!(world.read("made").unwrap(), "echo ran > made");
+    }
+}
+
+#[test]
+fn cards_in_many_sessions_do_not_use_up_another_clients() {
+    let world = World::for_current_user();
+    let ask = |client, session: usize| {
+        world.unanswered(&["--client", client, "--session", &session.to_string()], "touch f")["status"].take()
+    };
+    (0..32).for_each(|session| assert_eq!(ask("flood", session), "needs_approval"));
+    assert_eq!(ask("flood", 32), "failed");
+    assert_eq!(ask("other", 32), "needs_approval");
+}

@@ -320,3 +320,24 @@ fn the_command_has_the_callers_umask() {
         format!("for mask in 077 002; do umask $mask; {:?} run --yes -c umask; done", world.binary());
     assert_eq!(world.host(&script).stdout, "0077\n0002\n");
 }
+
+#[test]
+fn a_script_file_is_never_read_through_a_planted_link_or_fifo() {
+    let world = World::for_current_user();
+    let outside = world.write_outside("script", "echo ran");
+    world.host(&format!(
+        "ln -s {outside} link && mkfifo fifo && mkdir sub && printf '#!/bin/sh\\recho ran' > cr"
+    ));
+    assert_eq!(world.call(&["run", "--file", &outside]).succeeded().stdout, "ran\n");
+    for (file, cause) in
+        [("link", "leads out"), ("sub/../link", "leads out"), ("fifo", "regular"), ("cr", "CR")]
+    {
+        assert_contains(&world.call(&["run", "--yes", "--file", file]).exited(125).stderr, cause);
+    }
+}
+
+#[test]
+fn a_usage_error_escapes_what_it_quotes() {
+    let stderr = World::for_current_user().call(&["run", "--mode", "\u{202e}"]).exited(125).stderr;
+    assert!(stderr.contains("\\u{202e}") && !stderr.contains('\u{202e}'), "{stderr}");
+}

@@ -210,7 +210,7 @@ impl Attendant<'_> {
 }
 
 /// Tells the caller how the request ended, and returns the status to exit with.
-pub fn conclude(report: &Report, json: bool) -> Result<u8> {
+pub fn conclude(report: &Report, json: bool, client: &str) -> Result<u8> {
     let outcome = &report.outcome;
     if json {
         output::json(report)?;
@@ -220,7 +220,10 @@ pub fn conclude(report: &Report, json: bool) -> Result<u8> {
     match (outcome.status, &outcome.reason) {
         (Status::Running, _) => output::line(id)?,
         (Status::NeedsApproval, _) => {
-            output::say(&format!("needs_approval: once it is approved, `execgate attach {id}` runs it"))
+            let option = if client == "cli" { String::new() } else { format!(" --client {client}") };
+            output::say(&format!(
+                "needs_approval: once it is approved, `execgate attach {id}{option}` runs it"
+            ))
         }
         (Status::Exited | Status::Signaled, None) => {}
         (Status::Failed, Some(reason)) => output::say(reason),

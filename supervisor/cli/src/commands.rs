@@ -1,6 +1,7 @@
 //! What each subcommand does. Each returns the status to exit with.
 
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 
 use execgate_client::{Client, Result, cannot, daemon_command};
 use execgate_protocol::{
@@ -27,7 +28,11 @@ pub fn perform(action: Action) -> Result<u8> {
             return run(client, command, &options);
         }
         Action::Python(Python { options, code, mut words }) => {
-            let file = code.is_none().then(|| words.remove(0));
+            let file = code.is_none().then(|| PathBuf::from(words.remove(0)));
+            // From outside the workspace, the command starts in another folder than this one.
+            let is_elsewhere = options.context.place.workspace.is_some();
+            let file =
+                file.map(|file| std::path::absolute(&file).ok().filter(|_| is_elsewhere).unwrap_or(file));
             let code = file.as_ref().map_or_else(
                 || Ok(code.unwrap_or_default().into()),
                 |file| request::read_source(file.as_ref(), &options.context.place),
@@ -38,10 +43,11 @@ pub fn perform(action: Action) -> Result<u8> {
         }
         Action::Attach { id, attending, client: name } => {
             let streams = attend::streams(attending);
-            let exchange = client.call(&Call::Attach { id, client: name, streams });
+            let exchange = client.call(&Call::Attach { id, client: name.clone(), streams });
             return attend::conclude(
                 &attend::attend(client, exchange, streams, attending.json),
                 attending.json,
+                &name,
             );
         }
         Action::Check(arguments) => check(client, arguments),
@@ -76,6 +82,11 @@ pub fn perform(action: Action) -> Result<u8> {
 /// bash would take a byte order mark and carriage returns for parts of words.
 fn read_shell(file: &std::path::Path, place: &Where) -> Result<Text> {
     let source = request::read_source(file, place)?.0;
+    if source.contains(&b'\r') && !source.contains(&b'\n') {
+        return Err(cannot(format_args!("use {}", file.display()))(
+            "its lines end in CR alone. Save it with LF or CRLF",
+        ));
+    }
     let lines = source.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&source).split(|&byte| byte == b'\n');
     Ok(Text(lines.map(|line| line.strip_suffix(b"\r").unwrap_or(line)).collect::<Vec<_>>().join(&b'\n')))
 }
@@ -98,6 +109,7 @@ fn run(client: &Client, command: Result<Command>, options: &Options) -> Result<u
     attend::conclude(
         &attend::attend(client, exchange, streams, options.attending.json),
         options.attending.json,
+        &options.context.place.client,
     )
 }
 

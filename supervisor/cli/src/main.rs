@@ -22,7 +22,18 @@ fn main() -> ExitCode {
     let result = match arguments::Action::try_parse() {
         Ok(action) => commands::perform(action),
         Err(usage) => {
-            let _ = usage.print();
+            if usage.use_stderr() {
+                // It quotes the arguments.
+                let lines: String = usage
+                    .render()
+                    .to_string()
+                    .lines()
+                    .map(|line| execgate_protocol::escape::line(line) + "\n")
+                    .collect();
+                let _ = output::write(rustix::stdio::stderr(), lines.as_bytes());
+            } else {
+                let _ = usage.print();
+            }
             // Where the exit status is otherwise a command's, a mistake must not pass for one.
             let runs = std::env::args_os()
                 .nth(1)

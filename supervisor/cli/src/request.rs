@@ -102,13 +102,25 @@ fn real_path(path: &Path) -> Result<PathBuf> {
 pub fn read_source(path: &Path, place: &Where) -> Result<Text> {
     let failed = || cannot(format!("read {}", path.display()));
     let workspace = locate(place)?.0.workspace;
-    let (spelled, real) = (std::path::absolute(path).map_err(failed())?, path.canonicalize());
-    let is_inside = spelled.starts_with(&workspace) && !spelled.iter().any(|name| name == "..");
-    if is_inside && real.is_ok_and(|real| !real.starts_with(&workspace)) {
+    let spelled = std::path::absolute(path).map_err(failed())?;
+    let leads_out = |place: &Path| {
+        let lies_inside = place
+            .parent()
+            .and_then(|folder| folder.canonicalize().ok())
+            .is_some_and(|folder| folder.starts_with(&workspace));
+        lies_inside
+            && place.is_symlink()
+            && place.canonicalize().is_ok_and(|real| !real.starts_with(&workspace))
+    };
+    if spelled.ancestors().any(leads_out) {
         return Err(Error(format!(
             "{} is a link that leads out of the workspace. Name the file itself",
             path.display()
         )));
+    }
+    // A FIFO there would never be written to.
+    if spelled.canonicalize().is_ok_and(|real| real.starts_with(&workspace) && !real.is_file()) {
+        return Err(failed()(std::io::Error::other("it is not a regular file")));
     }
     let mut source = Vec::new();
     File::open(path).and_then(|file| file.take(MAX_FILE).read_to_end(&mut source)).map_err(failed())?;

@@ -30,6 +30,7 @@ pub struct Case {
     pub verdict: Verdict,
     /// Of the working directory and then each script file, once a decision depends on them.
     pub digests: Vec<String>,
+    pub has_stdin: bool,
 }
 
 impl Case {
@@ -63,6 +64,7 @@ impl Case {
             screened: Verdict::default(),
             verdict: Verdict::default(),
             digests: Vec::new(),
+            has_stdin: false,
             request,
         })
     }

@@ -47,11 +47,9 @@ impl Supervisor {
             OperatorCall::Approve { id, always } => reply(self.approve(&id, always, peer)?),
             OperatorCall::Deny { id, reason } => reply(self.deny(&id, reason, peer)?),
             OperatorCall::Grants => reply(self.grants.list()),
-            OperatorCall::Revoke { id } => {
-                let grant = self.grants.revoke(&id)?;
-                self.record.act(Kind::Grant, "revoked", peer.uid, &grant)?;
-                reply(grant)
-            }
+            OperatorCall::Revoke { id } => reply(
+                self.grants.revoke(&id, |grant| self.record.act(Kind::Grant, "revoked", peer.uid, grant))?,
+            ),
             OperatorCall::Quarantine { place } => {
                 reply(self.ask_about_quarantine(place, Question::Quarantine, peer).await?)
             }

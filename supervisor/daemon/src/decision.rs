@@ -60,14 +60,22 @@ impl Grounds<'_> {
         self.verdict.parts.iter().filter(|part| self.lets_through(part).is_none())
     }
 
-    /// An operator's `ask` rule means every time.
-    pub fn admits_exact_grant(&self) -> bool {
-        !self
-            .verdict
+    fn has_label(&self, labels: &[&str]) -> bool {
+        self.verdict
             .parts
             .iter()
             .flat_map(|part| &part.findings)
-            .any(|finding| finding.label == "operator-ask")
+            .any(|finding| labels.contains(&&*finding.label))
+    }
+
+    /// Whether all that it runs stands in its text, or in the script files that it names.
+    pub fn is_understood(&self) -> bool {
+        !self.has_label(&["not-understood", "unparsed"])
+    }
+
+    /// An operator's `ask` rule means every time.
+    pub fn admits_exact_grant(&self) -> bool {
+        self.is_understood() && !self.has_label(&["operator-ask"])
     }
 
     /// The families whose grant would have spared this question, if any would.

@@ -1,7 +1,7 @@
 //! Requests that wait for the operator. An answer is for one request, is used once, and expires.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -22,6 +22,9 @@ use crate::{Supervisor, grants};
 
 /// How many cards one session, one client in one workspace, and one client may have. Nobody else's count.
 const MAX_CARDS: [(usize, &str); 3] = [(64, "session"), (128, "workspace"), (512, "client")];
+
+/// A card keeps its session open, and one client must not use those up.
+const MAX_WAITING_SESSIONS: usize = 32;
 
 #[derive(Clone)]
 enum State {
@@ -101,9 +104,10 @@ impl Gate {
     }
 
     fn check_room(&self, key: &SessionKey) -> Result<()> {
-        let mut counts = [0; 3];
+        let (mut counts, mut sessions) = ([0; 3], HashSet::from([key.clone()]));
         for other in self.0.borrow().iter().map(|held| &held.case.key) {
             let client = other.uid == key.uid && other.place.client == key.place.client;
+            sessions.extend(client.then(|| other.clone()));
             let workspace = client && other.place.workspace == key.place.workspace;
             for (count, is_shared) in counts.iter_mut().zip([
                 workspace && other.place.session == key.place.session,
@@ -112,6 +116,11 @@ impl Gate {
             ]) {
                 *count += usize::from(is_shared);
             }
+        }
+        if sessions.len() > MAX_WAITING_SESSIONS {
+            let error =
+                Error(format!("this client has requests waiting in {MAX_WAITING_SESSIONS} sessions already"));
+            return Err(error.cure("Have those answered first"));
         }
         match counts.into_iter().zip(MAX_CARDS).find(|(count, (most, _))| count >= most) {
             Some((_, (most, whose))) => {
@@ -144,7 +153,16 @@ impl Supervisor {
             uid: case.peer.uid,
             session: request.place.session.clone(),
             profile: case.key.profile.clone(),
-            background: request.background,
+            manner: [
+                (request.background, "in the background"),
+                (request.terminal.is_some(), "on a terminal"),
+                (request.timeout_ms.is_none(), "with no time limit"),
+                (case.has_stdin && !grounds.is_understood(), "with input that is not shown here"),
+            ]
+            .into_iter()
+            .filter(|(holds, _)| *holds)
+            .map(|(_, words)| words.to_owned())
+            .collect(),
             class: case.class(),
             labels: case.verdict.labels(),
             findings: case.verdict.findings(),
@@ -152,8 +170,10 @@ impl Supervisor {
             rights: request.rights.clone(),
             script_files: bound_files(&case),
             expires_ms: now_ms() + policy.card_expiry.as_millis() as u64,
-            exact: grounds.admits_exact_grant().then(|| grants::word_exact(&case, "this very command")),
-            family: families.as_deref().map(grants::word_families),
+            exact: grounds
+                .admits_exact_grant()
+                .then(|| grants::word_exact(&case, "this very command", "this folder")),
+            family: families.as_deref().map(|families| grants::word_families(families, "this workspace")),
         };
         self.notifier.announce(&policy.notify, &card);
         let held = Rc::new(Held {
@@ -223,7 +243,9 @@ impl Supervisor {
         let info = grant.as_ref().map(|grant| grant.info.clone());
         if let Some(grant) = grant {
             self.record.act(Kind::Grant, "granted", operator.uid, &grant.info)?;
-            self.grants.add(grant)?;
+            self.grants
+                .add(grant)
+                .inspect_err(|_| _ = self.record.act(Kind::Grant, "revoked", operator.uid, &info))?;
         }
         self.record.add(
             Kind::Decision,

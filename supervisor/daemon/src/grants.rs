@@ -5,7 +5,7 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use execgate_protocol::{Always, Card, GrantInfo, GrantKind, Lasts, escape, now_ms};
+use execgate_protocol::{Always, Card, GrantInfo, GrantKind, Lasts, Request, escape, now_ms};
 use sandbox_profiles::{Error, Result, Step};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -50,17 +50,23 @@ impl Grant {
     }
 }
 
-/// Binds the command, its folder, its rights and the content of the script files that it names.
+/// These differ from one window to the next, and choose nothing that runs.
+const TERMINAL_VARIABLES: [&str; 4] = ["TERM", "COLORTERM", "COLUMNS", "LINES"];
+
+/// Binds the command, its folder, environment and rights, and the content of the script files that it names.
 fn fingerprint(case: &Case) -> String {
-    let request = &case.request;
-    let bound =
-        (&request.command, &request.cwd, &request.rights.read, &request.rights.write, case.digests.get(1..));
+    let Request { command, cwd, rights, env, .. } = &case.request;
+    let env: Vec<_> = env
+        .iter()
+        .filter(|(name, _)| case.passes(name) && !TERMINAL_VARIABLES.contains(&name.as_str()))
+        .collect();
+    let bound = (command, cwd, env, &rights.read, &rights.write, case.digests.get(1..));
     let digest = Sha256::digest(serde_json::to_vec(&bound).expect("a request is plain data"));
     digest.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-pub fn word_exact(case: &Case, command: &str) -> String {
-    let mut wording = format!("{command} in this folder");
+pub fn word_exact(case: &Case, command: &str, folder: &str) -> String {
+    let mut wording = format!("{command} in {folder}");
     let (rights, files) = (case.request.rights.worded(), bound_files(case));
     if !rights.is_empty() {
         wording += &format!(", with the right to {}", rights.join(" and to "));
@@ -71,8 +77,8 @@ pub fn word_exact(case: &Case, command: &str) -> String {
     wording
 }
 
-pub fn word_families(families: &[String]) -> String {
-    format!("`{}` with any harmless arguments, in this workspace", families.join("`, `"))
+pub fn word_families(families: &[String], workspace: &str) -> String {
+    format!("`{}` with any harmless arguments, in {workspace}", families.join("`, `"))
 }
 
 pub fn draft(
@@ -84,16 +90,14 @@ pub fn draft(
     let (what, covers) = match (kind, families) {
         (GrantKind::Exact, _) if card.exact.is_none() => {
             return Err(Error(
-                "an `ask` rule in the policy covers this request, so it asks every time".into(),
+                "no exact grant is on offer: an `ask` rule covers this request, or it runs code that the screen cannot see".into(),
             ));
         }
         (GrantKind::Exact, _) => {
             let command = format!("exactly `{}`", escape::start_of(&card.command, 200));
-            (word_exact(case, &command).replacen("this folder", &card.cwd, 1), vec![fingerprint(case)])
+            (word_exact(case, &command, &card.cwd), vec![fingerprint(case)])
         }
-        (GrantKind::Family, Some(families)) => {
-            (word_families(families).replace("this workspace", &card.workspace), families.to_vec())
-        }
+        (GrantKind::Family, Some(families)) => (word_families(families, &card.workspace), families.to_vec()),
         (GrantKind::Family, None) => {
             let error = Error("no family grant is on offer: a part of this request is an interpreter, a wrapper, a redirection, a right or dangerous".into());
             return Err(error.cure("Approve it once, or with `--always exact`"));
@@ -160,13 +164,14 @@ impl Grants {
         self.save().inspect_err(|_| drop(self.all.borrow_mut().pop()))
     }
 
-    /// The grant stops applying at once, even if the file cannot be written.
-    pub fn revoke(&self, id: &str) -> Result<GrantInfo> {
+    /// The grant stops applying at once, even if it cannot be recorded or the file cannot be written.
+    pub fn revoke(&self, id: &str, record: impl FnOnce(&GrantInfo) -> Result<()>) -> Result<GrantInfo> {
         let revoked = self.all.borrow_mut().extract_if(.., |grant| grant.info.id == id).next();
-        let grant = revoked.ok_or_else(|| {
-            Error(format!("there is no grant {id}")).cure("`execgate grants list` shows those there are")
-        })?;
-        self.save().map(|()| grant.info)
+        let unknown =
+            || Error(format!("there is no grant {id}")).cure("`execgate grants list` shows those there are");
+        let info = revoked.ok_or_else(unknown)?.info;
+        let saved = self.save();
+        record(&info).and(saved).map(|()| info)
     }
 
     pub fn end_session(&self, key: &SessionKey) {

@@ -65,7 +65,7 @@ pub async fn live(supervisor: &Rc<Supervisor>, stop_signal: impl Future<Output =
 async fn retire_idle(supervisor: &Supervisor) {
     loop {
         let idle = supervisor.policy.current().map_or(DEFAULT_IDLE, |policy| policy.idle);
-        tokio::time::sleep(idle / 4).await;
+        tokio::time::sleep((idle / 4).min(Duration::from_secs(60))).await;
         supervisor.sessions.close_idle(idle);
         // `live` itself holds one receiver.
         if !supervisor.system && supervisor.is_idle(1) && supervisor.last_call.get().elapsed() >= idle {

@@ -30,7 +30,7 @@ impl Supervisor {
         peer: &Peer,
     ) -> Result<Outcome> {
         let policy = self.policy.current()?;
-        let mut case = Case::admit(request, peer, &policy)?;
+        let mut case = Case { has_stdin: streams.stdin, ..Case::admit(request, peer, &policy)? };
         case.complete_environment(client).await?;
         let session = self.session(&case.key, peer, &case.profile).await?;
         self.screen(&mut case, &session, !yes).await?;
@@ -63,7 +63,12 @@ impl Supervisor {
         peer: &Peer,
     ) -> Result<Outcome> {
         match self.gate.get(id).filter(|held| held.case.peer.uid == peer.uid && held.card.client == name) {
-            Some(held) => self.await_answer(held, streams, client).await,
+            Some(held) => {
+                // Input could be code, and the card did not say that there would be any.
+                let stdin =
+                    streams.stdin && (held.case.has_stdin || grounds(&held.case, &[]).is_understood());
+                self.await_answer(held, Streams { stdin, ..streams }, client).await
+            }
             None => {
                 let (id, name, uid) = (id.to_owned(), name.to_owned(), peer.uid);
                 history::read(self.layout.ledger(), move |reader| history::outcome(reader, &id, uid, &name))
@@ -100,8 +105,7 @@ impl Supervisor {
         case.verdict = screened.map_err(|refusal| Error(refusal.to_string()))?;
         let needs = std::mem::take(&mut case.verdict.needs);
         // In a request that acts anyway, the reads matter only to whether it asks.
-        let matters =
-            case.class() == Class::Read || (may_ask && case.mode == Mode::Ask && case.class() == Class::Act);
+        let matters = case.class() == Class::Read || (may_ask && case.mode == Mode::Ask);
         let mut doubt = case
             .request
             .command

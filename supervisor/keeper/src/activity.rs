@@ -37,13 +37,19 @@ pub struct Sample(Vec<(i32, u64)>);
 impl Activity {
     pub fn note_open(&mut self, thread: u32) {
         self.openers.insert(thread as i32);
-        self.opened_and_checked = Some((Instant::now(), Instant::now()));
+        let now = Instant::now();
+        self.opened_and_checked = Some((now, now));
     }
 
     /// When to call `settle`: soon after an open, and then ever less often for a thread that stays busy.
     pub fn next_settling(&self) -> Option<Instant> {
         let (opened, checked) = self.opened_and_checked.filter(|_| !self.openers.is_empty())?;
         Some(checked + (checked - opened).max(FIRST_SETTLING))
+    }
+
+    /// Whether the last open has yet to be looked at, which is at most half a millisecond away.
+    pub fn has_just_opened(&self) -> bool {
+        self.opened_and_checked.is_some_and(|(opened, checked)| opened == checked)
     }
 
     pub fn note_spawn(&mut self) {

@@ -75,7 +75,15 @@ impl Scene<'_> {
         }
         if failed && hints.is_empty() {
             let is_masked = |path: &PathBuf| {
-                self.covers.get(path).is_some_and(|cover| matches!(cover.kind, Kind::Masked(_)))
+                let Some(Kind::Masked(mask)) = self.covers.get(path).map(|cover| &cover.kind) else {
+                    return false;
+                };
+                let shown = std::fs::read_to_string(mask).unwrap_or_default();
+                let mut names = shown.lines().filter_map(|line| Some(line.split_once('=')?.0));
+                let is_named = |name: &str| {
+                    output.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == name)
+                };
+                self.plan.view || output.contains(".env") || names.any(is_named)
             };
             let named =
                 words(self.command).into_iter().map(|word| tidy(&self.cwd.join(word))).filter(is_masked);

@@ -1,21 +1,19 @@
 //! What the screen cannot know without files: where a read's paths lead, and what a script file holds.
 
 use std::ffi::OsStr;
-use std::fs::File;
 use std::io::Read;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use execgate_screen::Needs;
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
-use rustix::io::Errno;
+use rustix::fs::{FileType, OFlags};
 use sandbox_profiles::mounts::open_path;
 use sandbox_profiles::profile::star_match;
 use sha2::{Digest, Sha256};
 
 use crate::planner::Planner;
-use crate::resolve::{Facts, is_beneath, resolve, resolve_from};
+use crate::resolve::{Facts, is_beneath, open_in, resolve, resolve_from};
 use crate::stage::hex;
 
 /// A pattern that needs more folder entries than this to be looked at is not worth vouching for.
@@ -146,12 +144,4 @@ fn digest(root: &OwnedFd, path: &str) -> String {
         FileType::Directory => format!("folder:{}:{}", facts.identity.inode, facts.identity.born),
         _ => format!("inode:{}:{}:{}", facts.identity.inode, facts.size, facts.changed),
     }
-}
-
-fn open_in(root: &OwnedFd, path: &Path, flags: OFlags) -> rustix::io::Result<File> {
-    // The kernel gives up on `..` if anything on the machine was renamed meanwhile, and asks for another try.
-    let open =
-        |_| rustix::fs::openat2(root, path, flags | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::IN_ROOT);
-    let outcome = (0..16).map(open).find(|outcome| !matches!(outcome, Err(Errno::AGAIN)));
-    outcome.unwrap_or(Err(Errno::AGAIN)).map(File::from)
 }

@@ -92,13 +92,16 @@ impl Jails {
         }
     }
 
+    pub fn uncover(&mut self, covers: &mut Covers) {
+        for path in std::mem::take(&mut covers.withdrawn).iter().filter(|path| covers.get(path).is_none()) {
+            self.all.iter().for_each(|kept| while covers::take_off(path, &kept.jail).is_some() {});
+        }
+    }
+
     /// Brings every jail up to date with `covers`. Returns false if a file moved before it could be covered.
     pub fn cover(&mut self, covers: &mut Covers) -> Result<bool> {
         let mut missed = Vec::new();
         for kept in &mut self.all {
-            for (path, mask) in covers.withdrawn.iter().filter(|(path, _)| covers.get(path).is_none()) {
-                covers::take_off(path, mask, &kept.jail);
-            }
             let paths: Vec<_> =
                 if kept.is_covered { covers.changed.iter().collect() } else { covers.paths().collect() };
             for path in paths {
@@ -108,7 +111,6 @@ impl Jails {
             }
             kept.is_covered = true;
         }
-        covers.withdrawn.clear();
         covers.changed = missed.into_iter().collect();
         Ok(covers.changed.is_empty())
     }

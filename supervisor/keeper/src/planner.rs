@@ -50,8 +50,9 @@ impl Planner {
         }
         let file = site.workspace.join(WORKSPACE_PROFILE);
         let mut tightening = Tightening::default();
-        if stamps.depends_on(&file) {
-            let text = read_exactly(&file, 1 << 20).step(format_args!("read {}", file.display()))?;
+        if stamps.depends_on(&file) && !file.is_dir() {
+            let text = read_exactly(&resolve(&file).unwrap_or_default().real, 1 << 20)
+                .step(format_args!("read {}", file.display()))?;
             tightening = toml::from_slice(&text)
                 .step(format_args!("use {}, which can only tighten a profile", file.display()))?;
         }

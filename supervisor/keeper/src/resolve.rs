@@ -67,6 +67,15 @@ pub fn open_exactly(from: impl AsFd, path: &Path, flags: OFlags) -> rustix::io::
     rustix::fs::openat2(from, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).map(File::from)
 }
 
+/// Opens `path` as the jail whose top is `root` would.
+pub fn open_in(root: &impl AsFd, path: &Path, flags: OFlags) -> rustix::io::Result<File> {
+    // The kernel gives up on `..` if anything on the machine was renamed meanwhile, and asks for another try.
+    let open =
+        |_| rustix::fs::openat2(root, path, flags | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::IN_ROOT);
+    let outcome = (0..16).map(open).find(|outcome| !matches!(outcome, Err(rustix::io::Errno::AGAIN)));
+    outcome.unwrap_or(Err(rustix::io::Errno::AGAIN)).map(File::from)
+}
+
 /// A path that means the open `file`, for the calls that take no descriptor.
 pub fn path_of(file: &impl AsRawFd) -> String {
     format!("/proc/self/fd/{}", file.as_raw_fd())

@@ -63,7 +63,7 @@ impl Search<'_> {
                 self.found.caches.extend(caches);
                 toolchain.except.iter().for_each(|pattern| self.add_exception(root, pattern));
             }
-            known_roots.extend(roots);
+            known_roots.extend(roots.iter().filter_map(|root| resolve(root)).map(|root| root.real));
         }
         for entry in &entries {
             self.add_entry(entry, &known_roots);

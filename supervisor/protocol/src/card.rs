@@ -16,7 +16,8 @@ pub struct Card {
     pub uid: u32,
     pub session: String,
     pub profile: String,
-    pub background: bool,
+    /// What is unusual about how it would run, such as `in the background`.
+    pub manner: Vec<String>,
     pub class: Class,
     pub labels: Vec<String>,
     pub findings: Vec<Finding>,
@@ -68,13 +69,12 @@ impl Card {
         if self.cwd != self.workspace {
             add("within", Style::Plain, &self.workspace);
         }
-        let how = if self.background { ", in the background" } else { "" };
+
         let Self { client, uid, session, profile, .. } = self;
-        add(
-            "client",
-            Style::Plain,
-            &format!("{client} (uid {uid}), session {session}, profile {profile}{how}"),
-        );
+        add("client", Style::Plain, &format!("{client} (uid {uid}), session {session}, profile {profile}"));
+        if !self.manner.is_empty() {
+            add("runs", Style::Plain, &self.manner.join(", "));
+        }
         for right in self.rights.worded() {
             add("asks to", Style::Alarm, &right);
         }

@@ -17,7 +17,7 @@ pub fn card(id: &str, command: &str) -> Card {
         uid: 1000,
         session: "default".into(),
         profile: "default".into(),
-        background: false,
+        manner: Vec::new(),
         class: Class::Act,
         labels: Vec::new(),
         findings: Vec::new(),

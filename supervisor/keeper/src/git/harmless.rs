@@ -38,6 +38,13 @@ impl Surroundings<'_> {
             let is_the_hosts = entry.key == "url" && trusted.iter().any(|known| known.name() == entry.name());
             return !is_the_hosts && self.is_harmless_address(entry.text());
         }
+        // A partial clone fetches from its remote unasked, which must not start on one of the host's repositories.
+        if entry.is_one_of("remote.*.promisor remote.*.partialclonefilter extensions.partialclone") {
+            return trusted.is_empty();
+        }
+        if entry.is_one_of("submodule.*.update") {
+            return ["checkout", "rebase", "merge", "none"].contains(&entry.text());
+        }
         if entry.is_one_of("core.worktree") {
             let is_submodule = self.folder.iter().any(|name| name == "modules");
             let is_ordinary = |tree: PathBuf| !tree.iter().any(|name| name == ".git");
@@ -51,7 +58,7 @@ impl Surroundings<'_> {
         is_address
             || entry.is_one_of(ANY_VALUE)
             || entry.is_one_of(ONLY_FALSE)
-            || entry.is_one_of("core.worktree")
+            || entry.is_one_of("core.worktree submodule.*.update")
     }
 
     fn is_harmless_address(&self, address: &str) -> bool {

@@ -20,6 +20,7 @@ const PASSED: &str = "user.name user.email user.useconfigonly author.name author
     fetch.prune color.ui advice.* safe.directory protocol.*.allow";
 /// Without its filter, a repository that uses Git LFS would get its large files committed whole.
 const LFS: &str = "filter.*.clean filter.*.smudge filter.*.process filter.*.required";
+pub const HELPER_PATHS: &str = "core.hookspath core.fsmonitor";
 const MAX_FILE: u64 = 1 << 20;
 const MAX_FILES: usize = 32;
 
@@ -28,8 +29,14 @@ pub fn variable() -> String {
     format!("GIT_CONFIG_SYSTEM={SETTINGS}/gitconfig")
 }
 
-/// Writes the settings for this session's jails, and returns what they were made from.
-pub fn publish(planner: &Planner, variables: &BTreeMap<String, String>) -> io::Result<Stamps> {
+pub struct Published {
+    pub stamps: Stamps,
+    /// The user's settings that make the host's git run something from a path.
+    pub helpers: Vec<Entry>,
+}
+
+/// Writes the settings for this session's jails.
+pub fn publish(planner: &Planner, variables: &BTreeMap<String, String>) -> io::Result<Published> {
     let home = &planner.site.home.real;
     let folder =
         variables.get("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from).join("git");
@@ -37,6 +44,7 @@ pub fn publish(planner: &Planner, variables: &BTreeMap<String, String>) -> io::R
         planner,
         stamps: Stamps::default(),
         passed: Vec::new(),
+        helpers: Vec::new(),
         excludes: folder.join("ignore"),
         files: 0,
     };
@@ -62,13 +70,14 @@ pub fn publish(planner: &Planner, variables: &BTreeMap<String, String>) -> io::R
         fs::write("stage/next", content)?;
         fs::rename("stage/next", Path::new(stage::SETTINGS).join(name))?;
     }
-    Ok(reader.stamps)
+    Ok(Published { stamps: reader.stamps, helpers: reader.helpers })
 }
 
 struct Reader<'a> {
     planner: &'a Planner,
     stamps: Stamps,
     passed: Vec<Entry>,
+    helpers: Vec<Entry>,
     excludes: PathBuf,
     files: usize,
 }
@@ -87,6 +96,8 @@ impl Reader<'_> {
             let is_lfs = entry.is_one_of(LFS) && entry.subsection.as_deref() == Some("lfs");
             if entry.is_one_of(PASSED) || is_lfs {
                 self.passed.push(entry);
+            } else if entry.is_one_of(HELPER_PATHS) {
+                self.helpers.push(entry);
             } else if planted {
                 continue;
             } else if entry.is_one_of("core.excludesfile") {

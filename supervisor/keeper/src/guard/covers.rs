@@ -31,6 +31,8 @@ pub struct Cover {
     pub file: Identity,
     /// The folder that held the file.
     pub folder: Option<Identity>,
+    /// Folders that must stay where they are, with all above them, for the cover to keep its meaning.
+    anchors: Vec<PathBuf>,
 }
 
 #[derive(Default)]
@@ -38,8 +40,8 @@ pub struct Covers {
     by_path: BTreeMap<PathBuf, Cover>,
     /// The paths whose cover has changed since the jails were last brought up to date.
     pub changed: BTreeSet<PathBuf>,
-    /// The masks that are to come off.
-    pub withdrawn: Vec<(PathBuf, PathBuf)>,
+    /// The paths whose cover is to come off.
+    pub withdrawn: BTreeSet<PathBuf>,
 }
 
 impl Covers {
@@ -53,18 +55,23 @@ impl Covers {
 
     pub fn set(&mut self, path: &Path, kind: Kind, file: &Facts) {
         let folder = path.parent().and_then(Facts::at).map(|facts| facts.identity);
-        self.by_path.insert(path.to_owned(), Cover { kind, file: file.identity, folder });
+        let anchors = self.by_path.remove(path).map(|old| old.anchors).unwrap_or_default();
+        self.by_path.insert(path.to_owned(), Cover { kind, file: file.identity, folder, anchors });
         self.changed.insert(path.to_owned());
     }
 
-    pub fn withdraw(&mut self, path: &Path) {
-        match self.by_path.remove(path).map(|cover| cover.kind) {
-            Some(Kind::Masked(mask)) => self.withdrawn.push((path.to_owned(), mask)),
-            Some(Kind::Private) => {
-                self.withdrawn.extend([BLANK_FILE, BLANK_FOLDER].map(|blank| (path.to_owned(), blank.into())))
-            }
-            _ => {}
+    pub fn anchor(&mut self, path: &Path, folder: &Path) {
+        if let Some(cover) =
+            self.by_path.get_mut(path).filter(|cover| !cover.anchors.iter().any(|known| known == folder))
+        {
+            cover.anchors.push(folder.to_owned());
+            self.changed.insert(path.to_owned());
         }
+    }
+
+    pub fn withdraw(&mut self, path: &Path) {
+        self.by_path.remove(path);
+        self.withdrawn.insert(path.to_owned());
     }
 
     /// A mount goes where its file goes, so there is nothing to take off.
@@ -81,6 +88,10 @@ impl Covers {
         };
         let Ok(target) = open_path(top, relative) else { return Ok(false) };
         let seen = Facts::of(&target)?;
+        // The host has renamed a masked file to this name, and the mask has come along.
+        if cover.kind == Kind::Protected && seen.identity != cover.file && take_off(path, jail).is_some() {
+            return Ok(false);
+        }
         let blank = Path::new(if seen.kind == FileType::Directory { BLANK_FOLDER } else { BLANK_FILE });
         let with = match (&cover.kind, lifted(jail, path, &cover.kind)) {
             (_, Some(Access::Write)) => return Ok(true),
@@ -100,13 +111,10 @@ impl Covers {
                 other => other?,
             }
         }
-        // Moving `.git` or `.vscode` away would take the host's file out of service.
-        let is_pinned = |folder: &&Path| match cover.kind {
-            Kind::Sealed => !folder.as_os_str().is_empty(),
-            Kind::Protected => folder.iter().any(|name| name.as_bytes().starts_with(b".")),
-            Kind::Masked(_) | Kind::Private => false,
-        };
-        for folder in relative.ancestors().skip(1).filter(is_pinned).filter(|_| !jail.plan.view) {
+        let anchors =
+            cover.anchors.iter().filter_map(|anchor| locate(jail, anchor)).filter(|_| !jail.plan.view);
+        let folders = anchors.flat_map(|(top, anchor)| anchor.ancestors().map(move |folder| (top, folder)));
+        for (top, folder) in folders.filter(|(_, folder)| !folder.as_os_str().is_empty()) {
             let Ok(folder) = open_path(top, folder) else { return Ok(false) };
             if !Facts::of(&folder)?.is_mount {
                 jail.pin(&folder)?;
@@ -116,13 +124,13 @@ impl Covers {
     }
 }
 
-/// Takes `mask` off `path` in `jail`, if it lies there.
-pub fn take_off(path: &Path, mask: &Path, jail: &Jail) -> Option<()> {
+/// Takes a cover off `path` in `jail`, if one lies there. A mount of the host's own stays.
+pub fn take_off(path: &Path, jail: &Jail) -> Option<()> {
     let (top, relative) = locate(jail, path)?;
     let (folder, name) =
         (open_path(top, &Path::new(".").join(relative.parent()?)).ok()?, Path::new(relative.file_name()?));
     let seen = Facts::of(open_path(&folder, name).ok()?).ok()?;
-    (seen.identity == Facts::at(mask)?.identity).then(|| jail.uncover(&folder, name).ok())?
+    (seen.is_mount && !Facts::at(path)?.is_mount).then(|| jail.uncover(&folder, name).ok())?
 }
 
 fn locate<'a>(jail: &'a Jail, path: &'a Path) -> Option<(std::os::fd::BorrowedFd<'a>, &'a Path)> {

@@ -1,6 +1,6 @@
 //! Hidden files: a jail sees what git already holds of one or, failing that, its names without their values.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FileType;
 use sandbox_profiles::Result;
 
+use super::Guard;
 use super::covers::Kind;
 use super::rules::Alias;
-use super::{Guard, tree};
-use crate::resolve::{Facts, Identity, read_exactly};
+use crate::resolve::{Facts, read_exactly};
 use crate::stage::MASKS;
 
 /// A larger file shows as empty, unless git holds it.
@@ -25,8 +25,6 @@ pub struct Hidden {
     pub files: BTreeMap<PathBuf, Option<Facts>>,
     /// Those whose mask is yet to be decided.
     pub stale: BTreeSet<PathBuf>,
-    /// The files whose other names have been searched for, by how many they had.
-    searched: HashSet<(Identity, u32)>,
     masks: u64,
 }
 
@@ -52,31 +50,13 @@ impl Guard {
             (FileType::RegularFile, _) => self.mask(path, facts, &names_in(path)),
             (FileType::Symlink, _) => {
                 self.covers.set(path, Kind::Protected, facts);
-                self.follow(Path::new("/"), path, Alias::Hidden);
+                self.follow(path, Alias::Hidden, path);
             }
             // Secret managers serve a .env as a FIFO.
             _ => self.covers.set(path, Kind::Private, facts),
         }
-        if facts.kind == FileType::RegularFile
-            && facts.links > 1
-            && self.hidden.searched.insert((facts.identity, facts.links))
-        {
-            self.hide_other_names(facts.identity);
-        }
-    }
-
-    fn hide_other_names(&mut self, file: Identity) {
-        let mut names = Vec::new();
-        for (path, folder) in
-            self.tree.folders().filter_map(|path| Some((path, tree::open_folder(path).ok()?)))
-        {
-            tree::list(&folder, |entry| {
-                names.extend((entry.inode == file.inode).then(|| path.join(entry.name)))
-            });
-        }
-        for name in names.iter().filter(|name| Facts::at(name).is_some_and(|facts| facts.identity == file)) {
-            self.follow(Path::new("/"), name, Alias::Hidden);
-        }
+        self.follow_other_names(path, facts, Alias::Hidden);
+        self.anchor(path);
     }
 
     /// Shows `content` at `path`. An existing mask is rewritten where it lies, so the file is never bare.
@@ -170,7 +150,17 @@ impl Guard {
             {
                 self.covers.withdraw(path);
             }
-            Some(held) => self.mask(path, &facts, held),
+            Some(held) => {
+                self.mask(path, &facts, held);
+                // With its repository moved away for one request, the file would look untracked in the next.
+                if let Some(git) = self
+                    .repository_of(path)
+                    .map(|top| top.join(".git"))
+                    .filter(|git| git.is_dir() && !git.is_symlink())
+                {
+                    self.covers.anchor(path, &git);
+                }
+            }
             None => self.mask(path, &facts, &names_in(path)),
         }
     }

@@ -3,6 +3,7 @@
 //! The guard scans the project and `/etc` once, and from then on follows inotify. An event only says where to
 //! look: what is decided depends on what lies there now.
 
+mod aliases;
 pub mod covers;
 mod hidden;
 mod protected;
@@ -11,7 +12,7 @@ mod rules;
 mod tree;
 mod vacated;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -27,8 +28,8 @@ use self::covers::{Covers, Kind};
 use self::rules::Protected;
 pub use self::rules::Rules;
 use self::tree::{Change, Tree, keys_beneath};
-use crate::git::harmless::MAKES_GIT_FOLDER;
-use crate::resolve::Facts;
+use crate::git::harmless::{MAKES_GIT_FOLDER, is_git_folder};
+use crate::resolve::{Facts, Identity};
 
 const ETC: &str = "/etc";
 /// Beneath a folder with a longer path, names could not be reached. Such a folder is covered whole.
@@ -49,6 +50,10 @@ pub struct Guard {
     unwatched: BTreeSet<PathBuf>,
     /// Places that have just gained a role, and are yet to be looked at.
     adoptions: Vec<PathBuf>,
+    /// The files whose other names have been searched for, with how many they had.
+    searched: HashSet<(PathBuf, Identity, u32)>,
+    /// The kernel's cookie for the last rename of a covered file, whose cover goes with it.
+    moved_cover: Option<u32>,
     /// An old Landlock lets a jail connect to the host's sockets in the project.
     covers_sockets: bool,
     pub quarantined: Vec<Quarantined>,
@@ -70,6 +75,8 @@ impl Guard {
             vacated: Default::default(),
             unwatched: BTreeSet::new(),
             adoptions: Vec::new(),
+            searched: HashSet::new(),
+            moved_cover: None,
             covers_sockets: sys::landlock_abi().is_ok_and(|abi| abi < LANDLOCK_COVERS_SOCKET_FILES),
             quarantined: Vec::new(),
             restored: Vec::new(),
@@ -98,10 +105,15 @@ impl Guard {
             for change in changes {
                 match change {
                     Change::Unknown => self.scan_all(is_hosts),
-                    Change::At { folder, name, is_folder, is_departure } => {
+                    Change::At { folder, name, is_folder, is_departure, cookie } => {
                         let path = folder.join(&name);
                         if is_folder && is_departure {
                             self.forget(&path);
+                        }
+                        if is_departure && cookie != 0 && self.covers.get(&path).is_some() {
+                            self.moved_cover = Some(cookie);
+                        } else if !is_departure && self.moved_cover == Some(cookie) {
+                            self.covers.withdrawn.insert(path.clone());
                         }
                         self.examine(&path, is_hosts);
                         self.follow_git(&folder, &name, is_hosts);
@@ -178,6 +190,7 @@ impl Guard {
     fn forget(&mut self, top: &Path) {
         self.tree.forget(top);
         self.covers.forget(top);
+        self.adoptions.extend(self.rules.drop_aliases(top));
         for path in keys_beneath(&self.hidden.files, top) {
             self.hidden.files.remove(&path);
             self.hidden.stale.remove(&path);
@@ -222,22 +235,54 @@ impl Guard {
             may_stay.then_some(Kind::Sealed)
         } else if path.parent().is_some_and(|folder| folder.starts_with(ETC)) {
             let private = is_private(facts.kind, facts.mode).then_some(Kind::Private);
-            private.or_else(|| {
+            if private.is_none() && self.covers.get(path).is_some() {
                 self.covers.withdraw(path);
-                None
-            })
+            }
+            private
         } else {
             let is_socket = facts.kind == FileType::Socket && self.covers_sockets;
             (is_socket && (self.covers.get(path).is_some() || is_hosts(path, facts))).then_some(Kind::Private)
         };
-        kind.map(|kind| self.covers.set(path, kind, facts)).is_some()
+        let Some(kind) = kind else { return false };
+        self.covers.set(path, kind, facts);
+        if let Some(folder) = path.parent().filter(|_| self.rules.is_sealed(path)) {
+            self.covers.anchor(path, folder);
+        }
+        true
     }
 
     fn examine_file(&mut self, path: &Path, facts: &Facts, is_hosts: IsHosts) {
-        let (role, is_refill) = (self.rules.role(path), self.vacated.is_refilled_by(path, facts));
+        let (mut role, is_refill) = (self.rules.role(path), self.vacated.is_refilled_by(path, facts));
+        // Git would wait for ever on it, also when the keeper asks.
+        if facts.kind == FileType::Fifo && path.ancestors().skip(1).any(is_git_folder) {
+            role.protected = Some(Protected::Whole);
+        }
+        if !role.hidden
+            && self.hidden.files.remove(path).is_some()
+                | (role.protected.is_none() && self.covers.get(path).is_some())
+        {
+            self.hidden.stale.remove(path);
+            self.covers.withdraw(path);
+        }
         let is_hosts: IsHosts = if is_refill { THE_HOSTS } else { is_hosts };
+        let is_tracked = role.hidden || role.protected.is_some_and(|what| !what.is_passage());
+        if let Some(folder) = path.parent().filter(|_| is_tracked && !self.records.judged.contains_key(path))
+        {
+            self.tree.watch_writes(folder);
+        }
         if role.protected.is_none_or(|what| self.judge(path, facts, what, is_hosts)) && role.hidden {
             self.note_hidden(path, facts, is_hosts(path, facts));
+        }
+        self.anchor(path);
+    }
+
+    /// Keeps a covered file's folder in place, where that matters.
+    fn anchor(&mut self, path: &Path) {
+        let is_needed = |_: &&Path| {
+            self.covers.get(path).is_some() && self.rules.needs_its_folder(path, self.rules.role(path))
+        };
+        if let Some(folder) = path.parent().filter(is_needed) {
+            self.covers.anchor(path, folder);
         }
     }
 

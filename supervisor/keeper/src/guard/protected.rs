@@ -11,7 +11,7 @@ use super::rules::{Alias, Protected};
 use super::{Guard, IsHosts, quarantine};
 use crate::git::config::{self, Entry};
 use crate::git::harmless::Surroundings;
-use crate::resolve::{Facts, Identity, read_exactly, resolve_from};
+use crate::resolve::{Facts, Identity, read_exactly};
 
 /// No harmless file is larger.
 const MAX_JUDGED: u64 = 4 << 20;
@@ -51,7 +51,10 @@ impl Records {
 impl Guard {
     /// Deals with a protected file that may have changed. Returns whether it is still there.
     pub(super) fn judge(&mut self, path: &Path, facts: &Facts, what: Protected, is_hosts: IsHosts) -> bool {
-        if what == Protected::Passage && facts.kind != FileType::Symlink {
+        // Git tries links out with one that names a neighbour, and any git folder there is guarded anyway.
+        let stays =
+            |target: PathBuf| what == Protected::GitPassage && target.file_name() == Some(target.as_os_str());
+        if what.is_passage() && (facts.kind != FileType::Symlink || path.read_link().map_or(true, stays)) {
             return true;
         }
         let content =
@@ -79,7 +82,7 @@ impl Guard {
             _ if content.trim_ascii().is_empty() => true,
             Protected::GitPointer => self.surroundings(path).is_harmless_pointer(content),
             Protected::CommonDir => self.surroundings(path).is_harmless_commondir(content),
-            Protected::Whole | Protected::GitConfig | Protected::Passage => false,
+            _ => false,
         };
         let Some(content) = content.filter(is_harmless) else {
             self.take(path, "the host could run it later", None);
@@ -100,8 +103,9 @@ impl Guard {
             self.covers.set(path, Kind::Protected, facts);
         }
         if facts.kind == FileType::Symlink {
-            self.follow(Path::new("/"), path, Alias::Like(path.to_owned()));
+            self.follow(path, Alias::Like(path.to_owned()), path);
         }
+        self.follow_other_names(path, facts, Alias::Protected);
     }
 
     fn surroundings<'a>(&'a self, path: &'a Path) -> Surroundings<'a> {
@@ -125,7 +129,7 @@ impl Guard {
                 before,
                 path: path.into(),
             });
-            self.follow_config(path, &entries);
+            self.follow_config(path, path, &entries, 0);
         }
         let (place, trusted) =
             (self.surroundings(path), baseline.as_ref().map_or(&[][..], |baseline| &baseline.trusted));
@@ -152,30 +156,6 @@ impl Guard {
                 .insert(key, Baseline { last_good: good.clone(), path: path.into(), ..baseline });
         }
         self.records.judged.insert(path.to_owned(), good);
-    }
-
-    /// The host's config can name hooks and further config in the work tree.
-    fn follow_config(&mut self, path: &Path, entries: &[Entry]) {
-        let folder = path.parent().unwrap_or(path);
-        for entry in entries {
-            if entry.is_one_of("include.path includeif.*.path") {
-                self.follow(folder, Path::new(entry.text()), Alias::Protected);
-            } else if entry.is_one_of("core.hookspath core.fsmonitor") {
-                self.follow(folder.parent().unwrap_or(folder), Path::new(entry.text()), Alias::Protected);
-            }
-        }
-    }
-
-    /// Gives the place that `path` leads to the role of `alias`, taking what is there now to be the host's.
-    pub(super) fn follow(&mut self, base: &Path, path: &Path, alias: Alias) {
-        let Some(target) = resolve_from(base, path) else { return };
-        for place in
-            target.links.iter().map(|(place, _)| place).filter(|place| *place != path).chain([&target.real])
-        {
-            if self.rules.add_alias(place, alias.clone()) {
-                self.adoptions.push(place.clone());
-            }
-        }
     }
 
     /// Puts back the host's config where a command deleted it and left the repository standing.

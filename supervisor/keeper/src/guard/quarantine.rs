@@ -156,6 +156,12 @@ pub fn release(id: &str, may_replace: impl Fn(&Path) -> bool) -> Result<(PathBuf
     let record = read_record(id)?;
     let (path, kept) = (PathBuf::from(OsStr::from_bytes(&record.path.0)), Path::new(FOLDER).join(id));
     let put_back = || -> io::Result<()> {
+        let missing: Vec<_> =
+            path.ancestors().skip(1).take_while(|folder| Facts::at(folder).is_none()).collect();
+        for folder in missing.into_iter().rev() {
+            let (parent, name) = split(folder)?;
+            rustix::fs::mkdirat(parent, name, Mode::from(0o755))?;
+        }
         let (folder, name) = split(&path)?;
         let draft = PathBuf::from(format!("execgate-{id}.sample"));
         copy(CWD, &kept, &folder, &draft)?;

@@ -23,6 +23,14 @@ pub enum Protected {
     CommonDir,
     /// A folder on the way to protected files. It matters only if it is a link, which could lead anywhere.
     Passage,
+    /// The same, on the way to a submodule's or worktree's git folder.
+    GitPassage,
+}
+
+impl Protected {
+    pub fn is_passage(self) -> bool {
+        matches!(self, Self::Passage | Self::GitPassage)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -68,13 +76,15 @@ impl Selection {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rules {
     pub project: Vec<PathBuf>,
+    pub home: PathBuf,
     /// Folders that a jail can write to and the guard does not watch.
     pub unguarded: Vec<PathBuf>,
     hidden: Selection,
     protected: Selection,
     /// execgate's own files in the project, and the links there that lead to them.
     sealed: Vec<PathBuf>,
-    aliases: Vec<(PathBuf, Alias)>,
+    /// Each place, what it stands for, and the link or file that makes it so.
+    aliases: Vec<(PathBuf, Alias, PathBuf)>,
     /// A path matters only if one of its names matches one of these.
     telling: Vec<Vec<u8>>,
 }
@@ -108,6 +118,7 @@ impl Rules {
         Self {
             unguarded: planner.writable(),
             aliases: Vec::new(),
+            home: planner.site.home.real.clone(),
             project,
             hidden,
             protected,
@@ -117,15 +128,28 @@ impl Rules {
     }
 
     /// Returns whether that is news.
-    pub fn add_alias(&mut self, real: &Path, alias: Alias) -> bool {
+    pub fn add_alias(&mut self, real: &Path, alias: Alias, source: &Path) -> bool {
         let is_inside = self.names(real).is_some_and(|names| !names.is_empty());
-        let alias = (real.to_owned(), alias);
+        let alias = (real.to_owned(), alias, source.to_owned());
         let is_new = is_inside && !self.aliases.contains(&alias);
         if is_new {
             self.telling.extend(real.file_name().map(|name| name.as_bytes().to_vec()));
             self.aliases.push(alias);
         }
         is_new
+    }
+
+    /// Returns the places that had a role because of something beneath `top`.
+    pub fn drop_aliases(&mut self, top: &Path) -> Vec<PathBuf> {
+        self.aliases.extract_if(.., |(_, _, source)| source.starts_with(top)).map(|(real, ..)| real).collect()
+    }
+
+    /// Whether moving the folder of this covered file would put it out of service, or out of the guard's sight.
+    pub fn needs_its_folder(&self, path: &Path, role: Role) -> bool {
+        let is_set_apart = |name: &&[u8]| name.starts_with(b".") || *name == b"hooks";
+        let folder = path.parent().and_then(|folder| self.names(folder)).unwrap_or_default();
+        self.aliases.iter().any(|(real, _, source)| path.starts_with(real) || path == source)
+            || (role.protected.is_some() && folder.iter().any(is_set_apart))
     }
 
     /// The quick test that lets a scan pass over nearly every name.
@@ -155,7 +179,7 @@ impl Rules {
     /// The role of something that is not a folder.
     pub fn role(&self, path: &Path) -> Role {
         let mut role = self.own_role(path);
-        for (real, alias) in &self.aliases {
+        for (real, alias, _) in &self.aliases {
             let Ok(rest) = path.strip_prefix(real) else { continue };
             let other = match alias {
                 Alias::Like(place) => self.own_role(&place.iter().chain(rest).collect::<PathBuf>()),
@@ -199,6 +223,6 @@ fn git_role(path: &Path, names: &[&[u8]]) -> Option<Protected> {
         b"config" | b"config.worktree" if is_in_git_folder() => Some(Protected::GitConfig),
         b"commondir" if is_in_git_folder() => Some(Protected::CommonDir),
         name if !name.ends_with(b".sample") && beneath_git(&[b"hooks"]) => Some(Protected::Whole),
-        _ => beneath_git(&[b"modules", b"worktrees"]).then_some(Protected::Passage),
+        _ => beneath_git(&[b"modules", b"worktrees"]).then_some(Protected::GitPassage),
     }
 }

@@ -1,5 +1,6 @@
 //! Lists folders and watches them, so that a request costs only as much as has changed.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
 use std::fs::File;
@@ -19,6 +20,8 @@ pub struct Tree {
     inotify: OwnedFd,
     folders: HashMap<i32, PathBuf>,
     watches: BTreeMap<PathBuf, i32>,
+    /// Of the last wanted rename. Its other end is wanted too.
+    cookie: Cell<u32>,
 }
 
 pub struct Entry<'a> {
@@ -28,8 +31,8 @@ pub struct Entry<'a> {
 }
 
 pub enum Change {
-    /// Something happened to `name` in `folder`.
-    At { folder: PathBuf, name: PathBuf, is_folder: bool, is_departure: bool },
+    /// Something happened to `name` in `folder`. The two ends of a rename share a `cookie` that is not 0.
+    At { folder: PathBuf, name: PathBuf, is_folder: bool, is_departure: bool, cookie: u32 },
     /// The kernel's queue overflowed.
     Unknown,
 }
@@ -64,13 +67,14 @@ impl Tree {
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).step("watch the workspace");
         let inotify = inotify
             .map_err(|error| error.cure("Each session needs one of the fs.inotify.max_user_instances"))?;
-        Ok(Self { inotify, folders: HashMap::new(), watches: BTreeMap::new() })
+        Ok(Self { inotify, folders: HashMap::new(), watches: BTreeMap::new(), cookie: Cell::new(0) })
     }
 
     /// Call this before listing `folder`, so that no change falls between the two.
     pub fn watch(&mut self, folder: &File, path: &Path, with_modes: bool) -> rustix::io::Result<()> {
-        let content = if with_modes { WatchFlags::ATTRIB } else { WatchFlags::CLOSE_WRITE };
-        let events = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE | content;
+        let modes = if with_modes { WatchFlags::ATTRIB } else { WatchFlags::empty() };
+        let events =
+            WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::MASK_ADD | modes;
         let watch = inotify::add_watch(&self.inotify, path_of(folder), events)?;
         // A folder keeps its watch when it moves, and a new folder can take an old one's path.
         if let Some(old) = self.folders.insert(watch, path.to_owned()) {
@@ -80,6 +84,17 @@ impl Tree {
             self.stop(displaced);
         }
         Ok(())
+    }
+
+    /// Also reports writes to the files in `path`. That slows every read of them too, so few folders get it.
+    pub fn watch_writes(&self, path: &Path) {
+        if let (true, Ok(folder)) = (self.watches.contains_key(path), open_folder(path)) {
+            let _ = inotify::add_watch(
+                &self.inotify,
+                path_of(&folder),
+                WatchFlags::CLOSE_WRITE | WatchFlags::MASK_ADD,
+            );
+        }
     }
 
     fn stop(&mut self, watch: i32) {
@@ -108,14 +123,21 @@ impl Tree {
             let event = reader.next().ok()?;
             let (flags, name) =
                 (event.events(), event.file_name().map(|name| OsStr::from_bytes(name.to_bytes())));
-            let is_folder = flags.contains(ReadFlags::ISDIR);
+            let (is_folder, cookie) = (flags.contains(ReadFlags::ISDIR), event.cookie());
             match self.folders.get(&event.wd()).zip(name) {
-                Some((folder, name)) if is_folder || wanted(folder, name) => changes.push(Change::At {
-                    folder: folder.clone(),
-                    name: name.into(),
-                    is_folder,
-                    is_departure: flags.intersects(ReadFlags::MOVED_FROM | ReadFlags::DELETE),
-                }),
+                Some((folder, name))
+                    if is_folder || (cookie != 0 && cookie == self.cookie.get()) || wanted(folder, name) =>
+                {
+                    self.cookie.set(if cookie == 0 { self.cookie.get() } else { cookie });
+                    let is_departure = flags.intersects(ReadFlags::MOVED_FROM | ReadFlags::DELETE);
+                    changes.push(Change::At {
+                        folder: folder.clone(),
+                        name: name.into(),
+                        is_folder,
+                        is_departure,
+                        cookie,
+                    });
+                }
                 _ if flags.contains(ReadFlags::QUEUE_OVERFLOW) => changes.push(Change::Unknown),
                 _ => {}
             }

@@ -1,4 +1,4 @@
-//! The keeper's loop. It has one thread and never waits for a jail.
+//! The keeper's loop. It has one thread, and each wait that is not its poll has a time limit.
 
 mod lifecycle;
 mod workspace;
@@ -26,7 +26,6 @@ use crate::processes::Processes;
 use crate::resolve::Identity;
 use crate::site::Site;
 use crate::stage::Stage;
-use crate::stamps::Stamps;
 use crate::tasks::Task;
 use crate::{Answer, Launch, Notice, Order, Question, Run, calls, git, hints, inspect};
 
@@ -45,7 +44,7 @@ struct Keeper<'a> {
     profile: Profile,
     /// Made from `profile` and the workspace, when first needed and whenever either has changed.
     planner: Option<Planner>,
-    git_settings: Option<Stamps>,
+    git_settings: Option<git::settings::Published>,
     guard: Option<Guard>,
     /// What the guard was made from.
     guarded: Option<(Rules, Identity)>,
@@ -135,7 +134,9 @@ impl Keeper<'_> {
             );
             sources.push((Source::Report(kept.id), kept.jail.as_fd()));
         }
-        sources.extend(self.guard.as_ref().map(|guard| (Source::Changes, guard.as_fd())));
+        // In a burst of opens each one looks at the changes anyway, and waking for them too would double the cost.
+        let guard = self.guard.as_ref().filter(|_| !self.activity.has_just_opened());
+        sources.extend(guard.map(|guard| (Source::Changes, guard.as_fd())));
         sources.push((Source::Supervisor, self.supervisor.as_fd()));
         let mut polled: Vec<_> =
             sources.iter().map(|(_, fd)| PollFd::from_borrowed_fd(*fd, PollFlags::IN)).collect();

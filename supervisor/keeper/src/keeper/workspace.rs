@@ -44,13 +44,17 @@ impl Keeper<'_> {
         self.refresh()?;
         let planner = self.planner.as_ref().expect("`refresh` made one");
         let is_same_caller = self.view_setup.variables == setup.variables;
-        if !is_same_caller || self.git_settings.as_ref().is_none_or(|stamps| !stamps.still_hold()) {
+        if !is_same_caller || self.git_settings.as_ref().is_none_or(|settings| !settings.stamps.still_hold())
+        {
             self.git_settings =
                 Some(git::settings::publish(planner, &setup.variables).step("write git's settings")?);
             self.view_setup = Setup { view: true, variables: setup.variables.clone(), ..Setup::default() };
         }
         let id = self.find_or_start(setup)?;
         self.ensure_guard()?;
+        if let Some((guard, settings)) = self.guard.as_mut().zip(self.git_settings.as_ref()) {
+            guard.follow_global_config(&settings.helpers);
+        }
         Ok(id)
     }
 
@@ -181,7 +185,11 @@ impl Keeper<'_> {
             answer
                 .map(Option::unwrap_or_default)
                 .step(format_args!("ask git what {} tracks", repository.display()))
+                .map_err(|error| error.cure("See whether `git status` works there"))
         })?;
+        if everything {
+            jails.uncover(&mut guard.covers);
+        }
         jails.cover(&mut guard.covers)
     }
 }
