@@ -26,6 +26,7 @@ LARGE_FILES = 300_000
 ARCHIVE_FILES = 10_000
 FILES_PER_FOLDER = 100
 C_FILES = 24
+SOURCE_BYTES = 20_000
 BUBBLEWRAP = ["bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--unshare-all"]
 TRUE = "/usr/bin/true"
 
@@ -159,6 +160,20 @@ class Bench:
     def search(self) -> Medians:
         return self.job(self.large, f"grep -r 'file {LARGE_FILES - 1}$' .")
 
+    @cached_property
+    def sources(self) -> Path:
+        root = self.workspace("sources")
+        for path, content in map(small_file, range(ARCHIVE_FILES)):
+            (root / path).parent.mkdir(parents=True, exist_ok=True)
+            (root / path).write_bytes((content * 200)[:SOURCE_BYTES])
+        return root
+
+    def checksum(self) -> Medians:
+        return self.job(self.sources, "find . -name '*.txt' -exec sha256sum {} +")
+
+    def search_sources(self) -> Medians:
+        return self.job(self.sources, "grep -rE 'line of (folder|link) [0-9]+' . || true")
+
     def compile(self) -> Medians:
         root = self.workspace("compile")
         body = "(const char *s) { long h = 0; while (*s) h = h * %d + strlen(s++); return h; }\n"
@@ -206,7 +221,9 @@ ROWS = {
     ),
     "new-session": Row("first request of a session", "bubblewrap", 1.5, Bench.new_session),
     "first-ever": Row("first request ever", "bubblewrap", 5, Bench.first_ever),
-    "search": Row(f"`grep -r`, {LARGE_FILES:,} files", "unconfined", 1.03, Bench.search),
+    "checksum": Row(f"`sha256sum`, {ARCHIVE_FILES:,} files of 20 kB", "unconfined", 1.03, Bench.checksum),
+    "search": Row(f"`grep -r`, {ARCHIVE_FILES:,} files of 20 kB", "unconfined", 1.03, Bench.search_sources),
+    "search-tiny": Row(f"`grep -r`, {LARGE_FILES:,} tiny files", "unconfined", 1.03, Bench.search),
     "compile": Row(f"`make`, {C_FILES} C files", "unconfined", 1.03, Bench.compile),
     "unpack": Row(f"`tar x`, {ARCHIVE_FILES:,} files", "unconfined", 1.5, Bench.unpack),
     "output": Row("1 GiB of output", "cat", 2, Bench.output),

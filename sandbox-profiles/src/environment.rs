@@ -7,10 +7,13 @@ pub fn default_names() -> impl Iterator<Item = &'static str> {
 
 /// Whether `name` is one of `allowed`, where a final `*` matches any ending.
 pub fn allows<S: AsRef<str>>(allowed: &[S], name: &str) -> bool {
-    allowed.iter().map(S::as_ref).any(|entry| match entry.strip_suffix('*') {
-        Some(start) => name.starts_with(start),
-        None => entry == name,
-    })
+    let initial = name.as_bytes().first();
+    allowed.iter().map(S::as_ref).filter(|entry| entry.as_bytes().first() == initial || *entry == "*").any(
+        |entry| match entry.strip_suffix('*') {
+            Some(start) => name.starts_with(start),
+            None => entry == name,
+        },
+    )
 }
 
 #[cfg(test)]

@@ -31,6 +31,8 @@ pub struct Case {
     /// Of the working directory and then each script file, once a decision depends on them.
     pub digests: Vec<String>,
     pub has_stdin: bool,
+    /// The keeper has looked at the files for it, and so has its view ready.
+    pub is_planned: bool,
 }
 
 impl Case {
@@ -65,6 +67,7 @@ impl Case {
             verdict: Verdict::default(),
             digests: Vec::new(),
             has_stdin: false,
+            is_planned: false,
             request,
         })
     }

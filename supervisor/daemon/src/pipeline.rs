@@ -119,7 +119,7 @@ impl Supervisor {
             let Answer::Doubt(found) = answer else {
                 return Err(Error(format!("the keeper answered {answer:?}")));
             };
-            doubt = found;
+            (doubt, case.is_planned) = (found, true);
         }
         case.verdict.parts.extend(doubt.map(|doubt| Part::new(&doubt, Class::Act)));
         case.screened = case.verdict.clone();

@@ -69,5 +69,5 @@ pub fn describe(case: &Case, tag: u64) -> Result<(Run, Option<&[u8]>)> {
         terminal: request.terminal.is_some(),
     };
     let window = request.terminal.map(|window| (window.rows, window.columns));
-    Ok((Run { spawn, setup: case.setup(), interpreters, window }, code))
+    Ok((Run { spawn, setup: case.setup(), interpreters, window, is_planned: case.is_planned }, code))
 }

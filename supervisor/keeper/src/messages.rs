@@ -50,6 +50,8 @@ pub struct Run {
     pub setup: Setup,
     /// If not empty, the program is the first of these that the caller's own `PATH` has.
     pub interpreters: Vec<String>,
+    /// `IsPlain` has just been asked for this request, so its plan is up to date.
+    pub is_planned: bool,
     /// Rows and columns.
     pub window: Option<(u16, u16)>,
 }

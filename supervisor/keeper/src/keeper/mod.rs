@@ -1,5 +1,6 @@
 //! The keeper's loop. It has one thread, and each wait that is not its poll has a time limit.
 
+mod alarm;
 mod lifecycle;
 mod workspace;
 
@@ -50,16 +51,20 @@ struct Keeper<'a> {
     guarded: Option<(Rules, Identity)>,
     /// How to get a view in which to ask git.
     view_setup: crate::Setup,
+    /// The view that the last `IsPlain` was answered in.
+    planned_view: Option<(crate::Setup, u64)>,
     jails: Jails,
     tasks: BTreeMap<u64, Task>,
     activity: Activity,
     /// A change that the guard has yet to see could be a jail's.
     is_suspect: bool,
     next_tick: Option<Instant>,
+    alarm: alarm::Alarm,
 }
 
 enum Source {
     Supervisor,
+    Alarm,
     Changes,
     Report(u64),
     Call(u64),
@@ -81,11 +86,13 @@ pub fn serve(launch: &Launch, supervisor: &Channel, cgroup: &Cgroup, table: &Sys
         guard: None,
         guarded: None,
         view_setup: Default::default(),
+        planned_view: None,
         jails: Jails::default(),
         tasks: BTreeMap::new(),
         activity: Activity::default(),
         is_suspect: false,
         next_tick: None,
+        alarm: alarm::Alarm::new().step("make a timer")?,
     };
     let ended = keeper.run();
     // Also when the supervisor was killed: what the jails left must not pass for the host's next time.
@@ -98,9 +105,13 @@ pub fn serve(launch: &Launch, supervisor: &Channel, cgroup: &Cgroup, table: &Sys
 impl Keeper<'_> {
     fn run(&mut self) -> io::Result<()> {
         loop {
+            if let Some(due) = self.next_tick.into_iter().chain(self.activity.next_settling()).min() {
+                self.alarm.ring_by(due)?;
+            }
             for source in self.wait()? {
                 match source {
                     Source::Supervisor => self.obey()?,
+                    Source::Alarm => self.alarm.silence(),
                     Source::Changes => self.follow_changes(),
                     Source::Call(jail) => self.answer_call(jail),
                     Source::Report(jail) => self.hear(jail),
@@ -137,13 +148,10 @@ impl Keeper<'_> {
         // In a burst of opens each one looks at the changes anyway, and waking for them too would double the cost.
         let guard = self.guard.as_ref().filter(|_| !self.activity.has_just_opened());
         sources.extend(guard.map(|guard| (Source::Changes, guard.as_fd())));
-        sources.push((Source::Supervisor, self.supervisor.as_fd()));
+        sources.extend([(Source::Supervisor, self.supervisor.as_fd()), (Source::Alarm, self.alarm.as_fd())]);
         let mut polled: Vec<_> =
             sources.iter().map(|(_, fd)| PollFd::from_borrowed_fd(*fd, PollFlags::IN)).collect();
-        let due = self.next_tick.into_iter().chain(self.activity.next_settling()).min();
-        let timeout =
-            due.and_then(|due| Timespec::try_from(due.saturating_duration_since(Instant::now())).ok());
-        rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, timeout.as_ref()))?;
+        rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, None))?;
         let is_ready = |source: &Source, events: PollFlags| match source {
             Source::Call(_) => events.contains(PollFlags::IN),
             _ => !events.is_empty(),
@@ -160,7 +168,9 @@ impl Keeper<'_> {
     fn obey(&mut self) -> io::Result<()> {
         let (order, descriptors) = self.supervisor.receive()?;
         match order {
-            Order::UseProfile(profile) => (self.profile, self.planner) = (*profile, None),
+            Order::UseProfile(profile) => {
+                (self.profile, self.planner, self.planned_view) = (*profile, None, None)
+            }
             Order::Run(run) => {
                 let tag = run.spawn.tag;
                 if let Err(error) = self.start(*run, descriptors) {
@@ -181,10 +191,18 @@ impl Keeper<'_> {
 
     fn start(
         &mut self,
-        Run { mut spawn, setup, interpreters, window }: Run,
+        Run { mut spawn, setup, interpreters, window, is_planned }: Run,
         mut descriptors: Vec<OwnedFd>,
     ) -> Result<()> {
-        let id = self.prepare(&setup)?;
+        let planned = self
+            .planned_view
+            .take()
+            .filter(|(known, id)| is_planned && *known == setup && self.jails.get(*id).is_some());
+        let id = match planned {
+            Some((_, id)) => id,
+            None => self.jail_for(&setup)?,
+        };
+        self.prepare()?;
         if !setup.view {
             self.stage.refresh_caches();
         }
@@ -237,7 +255,9 @@ impl Keeper<'_> {
                 let id = self.jail_for(&setup)?;
                 let (jail, planner) = self.jails.get(id).zip(self.planner.as_ref()).ok_or_else(lost)?;
                 let path = setup.variables.get("PATH").map_or("", String::as_str);
-                Answer::Doubt(inspect::doubt(&needs, planner, &jail.root, path, &cwd))
+                let doubt = inspect::doubt(&needs, planner, &jail.root, path, &cwd);
+                self.planned_view = Some((setup, id));
+                Answer::Doubt(doubt)
             }
             Question::Digests { files, mut setup } => {
                 // Nothing has been approved yet, so no jail is built with these rights.
@@ -245,7 +265,8 @@ impl Keeper<'_> {
                 let asked: Vec<PathBuf> =
                     rights.read.into_iter().chain(rights.write).map(PathBuf::from).collect();
                 asked.iter().try_for_each(|path| self.site.check_right(path))?;
-                let id = self.prepare(&setup)?;
+                let id = self.jail_for(&setup)?;
+                self.prepare()?;
                 let jail = self.jails.get(id).ok_or_else(lost)?;
                 Answer::Digests(inspect::digests(&jail.root, &files, &asked).step("read the script files")?)
             }

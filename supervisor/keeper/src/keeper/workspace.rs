@@ -20,9 +20,8 @@ const SLICE: Duration = Duration::from_millis(20);
 const PATIENCE: Duration = Duration::from_secs(5);
 
 impl Keeper<'_> {
-    /// Returns the jail for `setup`, with every hidden and protected file covered as of now.
-    pub(super) fn prepare(&mut self, setup: &Setup) -> Result<u64> {
-        let id = self.jail_for(setup)?;
+    /// Has every hidden and protected file covered as of now, in every jail.
+    pub(super) fn prepare(&mut self) -> Result<()> {
         self.with_guard(|guard, is_hosts| guard.search_unwatched(is_hosts));
         let deadline = Instant::now() + PATIENCE;
         loop {
@@ -36,7 +35,7 @@ impl Keeper<'_> {
                 ));
             }
         }
-        self.guard.as_mut().and_then(|guard| guard.fault.clone()).map_or(Ok(id), |fault| Err(Error(fault)))
+        self.guard.as_mut().and_then(|guard| guard.fault.clone()).map_or(Ok(()), |fault| Err(Error(fault)))
     }
 
     /// Finds or builds the jail for `setup`. Nothing may run in it before it has been covered.
@@ -82,6 +81,7 @@ impl Keeper<'_> {
         if self.planner.as_ref().is_some_and(Planner::is_current) {
             return Ok(());
         }
+        self.planned_view = None;
         // A jail's own `.execgate.toml` or `.git` must be in quarantine before either is read.
         self.absorb(Instant::now() + PATIENCE);
         self.with_guard(|guard, is_hosts| guard.sweep(is_hosts));
