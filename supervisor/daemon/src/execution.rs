@@ -17,6 +17,7 @@ use tokio::time::Instant;
 
 use crate::admission::Case;
 use crate::record::Ticket;
+use crate::relay::Pace;
 use crate::sessions::{Lease, Notices};
 use crate::spawn;
 
@@ -31,6 +32,7 @@ pub struct Execution {
     pub outputs: [Option<Receiver>; 2],
     /// Which of `outputs` has its complaints, and the end of those.
     pub complaints: (usize, Vec<u8>),
+    pub pace: Pace,
     pub kept_bytes: u64,
     pub deadline: Option<Instant>,
     /// Why the supervisor is ending it, if it is.
@@ -122,6 +124,7 @@ impl Execution {
                 .timeout_ms
                 .and_then(|timeout| started.checked_add(Duration::from_millis(timeout))),
             complaints: (usize::from(outputs[1].is_some()), Vec::new()),
+            pace: Pace::default(),
             interruption: None,
             has_processes: true,
             case,

@@ -2,6 +2,7 @@
 
 use std::future::pending;
 use std::pin::pin;
+use std::time::Duration;
 
 use execgate_protocol::frame::Kind;
 use execgate_protocol::{Event, Input, Outcome, Status};
@@ -9,6 +10,7 @@ use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 use rustix::termios::Winsize;
 use tokio::net::unix::pipe::{Receiver, Sender};
+use tokio::time::Instant;
 
 use crate::connection::Connection;
 use crate::execution::Execution;
@@ -21,7 +23,37 @@ const WIDE_PIPE: usize = 1 << 20;
 const COMPLAINTS: usize = 8 << 10;
 const KINDS: [Kind; 2] = [Kind::Stdout, Kind::Stderr];
 
-async fn readable(pipe: &Option<Receiver>) {
+/// A command that writes line after line would wake the supervisor, the client and its reader for each one.
+/// After a few such writes in a row, the next ones are left to gather for a moment.
+#[derive(Default)]
+pub struct Pace {
+    small_reads: u32,
+    last_read: Option<Instant>,
+}
+
+impl Pace {
+    const SMALL: usize = 1024;
+    const IN_A_ROW: u32 = 4;
+    const PAUSE: Duration = Duration::from_millis(1);
+
+    fn note(&mut self, length: usize) {
+        let is_chatter =
+            length < Self::SMALL && self.last_read.is_some_and(|last| last.elapsed() < 4 * Self::PAUSE);
+        *self = Self {
+            small_reads: if is_chatter { self.small_reads.saturating_add(1) } else { 0 },
+            last_read: Some(Instant::now()),
+        };
+    }
+
+    fn resumes_at(&self) -> Option<Instant> {
+        self.last_read.filter(|_| self.small_reads >= Self::IN_A_ROW).map(|last| last + Self::PAUSE)
+    }
+}
+
+async fn readable(pipe: &Option<Receiver>, pace: &Pace) {
+    if let Some(time) = pace.resumes_at() {
+        tokio::time::sleep_until(time).await;
+    }
     match pipe {
         // The caller reads until the pipe is empty, or comes straight back.
         Some(pipe) => drop(pipe.readable().await),
@@ -40,7 +72,7 @@ async fn write(pipe: &Option<Sender>, bytes: &[u8]) -> std::io::Result<usize> {
     }
 }
 
-async fn until(deadline: Option<tokio::time::Instant>) {
+async fn until(deadline: Option<Instant>) {
     match deadline {
         Some(deadline) => tokio::time::sleep_until(deadline).await,
         None => pending().await,
@@ -68,6 +100,7 @@ impl Execution {
                 return 0;
             }
         };
+        self.pace.note(length);
         let (wanted, tail) = &mut self.complaints;
         if index == *wanted {
             tail.extend_from_slice(&buffer[buffer.len() - length.min(COMPLAINTS)..]);
@@ -105,8 +138,8 @@ impl Execution {
                 () = &mut timeout, if is_live => self.time_out().await,
                 () = &mut stop, if is_live => self.interrupt(Status::Cancelled, "the supervisor was stopped".into()).await,
                 flushed = client.flush(), if is_connected && !may_read => is_connected = flushed.is_ok(),
-                () = readable(&self.outputs[0]), if may_read => client.queue_with(KINDS[0], |body| _ = self.read(0, body)),
-                () = readable(&self.outputs[1]), if may_read => client.queue_with(KINDS[1], |body| _ = self.read(1, body)),
+                () = readable(&self.outputs[0], &self.pace), if may_read => client.queue_with(KINDS[0], |body| _ = self.read(0, body)),
+                () = readable(&self.outputs[1], &self.pace), if may_read => client.queue_with(KINDS[1], |body| _ = self.read(1, body)),
                 frame = client.receive(), if is_connected => is_connected = frame.is_ok_and(|frame| self.take(frame, &mut input)),
                 written = write(&self.stdin, &input), if !input.is_empty() => match written {
                     Ok(length) if length < input.len() => drop(input.drain(..length)),
@@ -132,7 +165,9 @@ impl Execution {
     /// Acts on a frame from the client. Returns false if it breaks the protocol.
     fn take(&mut self, (kind, body): (Kind, Vec<u8>), input: &mut Vec<u8>) -> bool {
         match (kind, (kind == Kind::Message).then(|| serde_json::from_slice(&body).ok()).flatten()) {
-            (Kind::Stdin, _) if input.is_empty() && !body.is_empty() => *input = body,
+            (Kind::Stdin, _) if input.is_empty() && !body.is_empty() => {
+                (*input, self.pace) = (body, Pace::default())
+            }
             (_, Some(Input::StdinEnd)) if input.is_empty() => self.stdin = None,
             (_, Some(Input::Resize(window))) => {
                 let size =
@@ -160,8 +195,8 @@ impl Execution {
                 () = &mut timeout, if is_live => self.time_out().await,
                 () = &mut stop, if is_live => self.interrupt(Status::Cancelled, "the supervisor was stopped".into()).await,
                 () = job.kill_order.notified(), if is_live => self.interrupt(Status::Cancelled, "it was killed as a job".into()).await,
-                () = readable(&self.outputs[0]) => { self.read(0, &mut buffer); }
-                () = readable(&self.outputs[1]) => { self.read(1, &mut buffer); }
+                () = readable(&self.outputs[0], &self.pace) => { self.read(0, &mut buffer); }
+                () = readable(&self.outputs[1], &self.pace) => { self.read(1, &mut buffer); }
             }
             job.log.borrow_mut().push(&buffer);
             buffer.clear();
