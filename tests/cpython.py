@@ -39,11 +39,18 @@ def results(side, binary, modules):
             identity = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
             for path in (base, workspace.parent, workspace):
                 os.chown(path, nobody.pw_uid, nobody.pw_gid)
-        env = {"PATH": "/usr/bin:/bin", "HOME": f"{base}/home", "LANG": "C.UTF-8", "EXECGATE_HOME": f"{base}/own"}
+        env = {
+            "PATH": "/usr/bin:/bin",
+            "HOME": f"{base}/home",
+            "LANG": "C.UTF-8",
+            "EXECGATE_HOME": f"{base}/own",
+        }
 
         def call(*argv):
             quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
-            subprocess.run(argv, cwd=workspace, env=env, check=False, start_new_session=True, **quiet, **identity)
+            subprocess.run(
+                argv, cwd=workspace, env=env, check=False, start_new_session=True, **quiet, **identity
+            )
 
         # A shell starts a background job with SIGINT ignored, which the tests outside would inherit.
         wrapper = [execgate, "run", "--yes", "--"] if side == "inside" else ["env", "--default-signal"]
@@ -54,7 +61,10 @@ def results(side, binary, modules):
             call(execgate, "stop")
         cases = ElementTree.parse(workspace / "results.xml").iter("testcase")
         bad = ("skipped", "failure", "error")
-        return {str(case.get("name")): next((part.tag for part in case if part.tag in bad), "ok") for case in cases}
+        return {
+            str(case.get("name")): next((part.tag for part in case if part.tag in bad), "ok")
+            for case in cases
+        }
 
 
 def main():
@@ -63,11 +73,15 @@ def main():
     parser.add_argument("modules", nargs="*", default=MODULES.split(), help="without the test_ prefix")
     args = parser.parse_args()
     with ThreadPoolExecutor() as pool:
-        inside, outside = pool.map(lambda side: results(side, args.execgate, args.modules), ("inside", "outside"))
+        inside, outside = pool.map(
+            lambda side: results(side, args.execgate, args.modules), ("inside", "outside")
+        )
     names = sorted(inside.keys() | outside.keys())
     different = [name for name in names if inside.get(name) != outside.get(name)]
     for name in different:
-        print(f"{name}: {inside.get(name)} inside, {outside.get(name)} outside ({LISTED.get(name, 'NOT LISTED')})")
+        print(
+            f"{name}: {inside.get(name)} inside, {outside.get(name)} outside ({LISTED.get(name, 'NOT LISTED')})"
+        )
     unlisted = [name for name in different if name not in LISTED]
     print(f"{len(names)} tests, {len(different)} different, {len(unlisted)} of those not listed")
     return int(bool(unlisted) or "ok" not in inside.values())
