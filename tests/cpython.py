@@ -79,9 +79,8 @@ def main():
     names = sorted(inside.keys() | outside.keys())
     different = [name for name in names if inside.get(name) != outside.get(name)]
     for name in different:
-        print(
-            f"{name}: {inside.get(name)} inside, {outside.get(name)} outside ({LISTED.get(name, 'NOT LISTED')})"
-        )
+        reason = LISTED.get(name, "NOT LISTED")
+        print(f"{name}: {inside.get(name)} inside, {outside.get(name)} outside ({reason})")
     unlisted = [name for name in different if name not in LISTED]
     print(f"{len(names)} tests, {len(different)} different, {len(unlisted)} of those not listed")
     return int(bool(unlisted) or "ok" not in inside.values())
