@@ -40,9 +40,13 @@ fn lower(resource: Resource, to: u64, grace: u64) -> Result<()> {
     rustix::process::setrlimit(resource, limit).step(format_args!("set the {resource:?} limit"))
 }
 
-pub(crate) fn apply_limits(limits: &Limits) -> Result<()> {
-    // Counted for each user namespace, which is to say each session. The kernel exempts root.
-    limits.processes.map_or(Ok(()), |most| lower(Resource::Nproc, most.get(), 0))?;
+pub(crate) fn apply_limits(limits: &Limits, cgroup_counts_processes: bool) -> Result<()> {
+    // Counted for each user namespace, which is to say each session. The kernel exempts root, and tests
+    // this before a cgroup's limit, which would then never record that it was hit.
+    limits
+        .processes
+        .filter(|_| !cgroup_counts_processes)
+        .map_or(Ok(()), |most| lower(Resource::Nproc, most.get(), 0))?;
     limits.cpu_seconds.map_or(Ok(()), |most| lower(Resource::Cpu, most.get(), 2))
 }
 

@@ -208,7 +208,7 @@ fn confine_self(plan: &Plan, table: &SyscallTable, cgroups: &[BorrowedFd], keepe
     for replace in [rustix::stdio::dup2_stdin, rustix::stdio::dup2_stdout, rustix::stdio::dup2_stderr] {
         replace(&null).step("close the keeper's streams")?;
     }
-    confine::apply_limits(&plan.limits)?;
+    confine::apply_limits(&plan.limits, plan.cgroup_counts_processes)?;
     confine::drop_capabilities()?;
     let landlock_abi = confine::apply_landlock(&root, plan)?;
     let facts = Facts {

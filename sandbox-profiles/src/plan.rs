@@ -18,6 +18,7 @@ pub struct Plan {
     /// Whether this is a read-only view, which writes only to scratch space of its own.
     pub view: bool,
     pub limits: Limits,
+    pub cgroup_counts_processes: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

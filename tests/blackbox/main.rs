@@ -25,6 +25,7 @@ mod python;
 mod real_work;
 mod rights;
 mod run;
+mod shuffle;
 mod sockets;
 mod supervisor;
 mod terminal;

@@ -35,12 +35,13 @@ pub struct Planner {
     pub tightening: Tightening,
     /// The git folder that a linked worktree or a submodule shares with its main repository.
     pub common_git: Option<PathBuf>,
+    cgroup_counts_processes: bool,
     stamps: Stamps,
     plans: Vec<(Setup, Stamps, Rc<Plan>)>,
 }
 
 impl Planner {
-    pub fn new(site: Rc<Site>, profile: Profile) -> Result<Self> {
+    pub fn new(site: Rc<Site>, profile: Profile, cgroup_counts_processes: bool) -> Result<Self> {
         let mut stamps = Stamps::default();
         if !stamps.exists(&site.workspace) {
             return Err(Error(format!(
@@ -57,7 +58,7 @@ impl Planner {
                 .step(format_args!("use {}, which can only tighten a profile", file.display()))?;
         }
         let common_git = git::worktree::common_folder(&site, &mut stamps);
-        Ok(Self { site, profile, tightening, common_git, stamps, plans: Vec::new() })
+        Ok(Self { site, profile, tightening, common_git, cgroup_counts_processes, stamps, plans: Vec::new() })
     }
 
     /// Whether the workspace is still the same folder, with the same settings and repository.
@@ -107,8 +108,13 @@ impl Planner {
 
     fn draw(&self, setup: &Setup, stage: &mut Stage, stamps: &mut Stamps) -> Result<Plan> {
         let access = if setup.view { Access::Read } else { Access::Write };
-        let mut plan =
-            Plan { view: setup.view, limits: self.limits(), guarded: self.project(), ..Plan::default() };
+        let mut plan = Plan {
+            view: setup.view,
+            limits: self.limits(),
+            cgroup_counts_processes: self.cgroup_counts_processes,
+            guarded: self.project(),
+            ..Plan::default()
+        };
         self.add_private(&mut plan, access);
 
         let project = self.project();

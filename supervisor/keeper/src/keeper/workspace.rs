@@ -9,6 +9,7 @@ use sandbox_profiles::{Error, Jail, Result, Step};
 
 use super::Keeper;
 use crate::activity::Activity;
+use crate::cgroups::Controller;
 use crate::guard::covers::{self, Kind};
 use crate::guard::{Guard, IsHosts, Rules};
 use crate::planner::Planner;
@@ -85,7 +86,11 @@ impl Keeper<'_> {
         // A jail's own `.execgate.toml` or `.git` must be in quarantine before either is read.
         self.absorb(Instant::now() + PATIENCE);
         self.with_guard(|guard, is_hosts| guard.sweep(is_hosts));
-        let planner = Planner::new(self.site.clone(), self.profile.clone())?;
+        let planner = Planner::new(
+            self.site.clone(),
+            self.profile.clone(),
+            self.cgroup.version(Controller::Pids).is_some(),
+        )?;
         let folder = Facts::behind(&self.site.workspace)
             .ok_or_else(|| Error("the workspace has just been removed".into()))?;
         let guarded = (Rules::new(&planner), folder.identity);
