@@ -230,3 +230,19 @@ fn only_root_serves_the_system() {
     let world = World::new(*User::all().last().unwrap());
     assert_contains(&world.call(&["serve", "--system"]).exited(125).stderr, "root");
 }
+
+/// The guest has root's cgroup where there is one, and is not exempt from rlimits as root is.
+#[test]
+fn a_system_supervisors_guest_is_told_of_the_process_limit() {
+    if !have_root() {
+        return;
+    }
+    let (operator, guest, _server) = system();
+    operator.policy("mode = 'auto'\n[profiles.default.limits]\nprocesses = 40");
+    let status = |count| {
+        guest.report(&[], &format!("for n in {{1..{count}}}; do sleep 1 & done; wait"))["status"].take()
+    };
+    assert_eq!(status(10), "exited");
+    assert_eq!(status(60), "limit");
+    operator.stop();
+}

@@ -112,7 +112,8 @@ impl Client {
             }
         }
         Err(Error(
-            "each supervisor stopped as it was called. Is another version of execgate in use too?".into(),
+            "each supervisor made way for another build. Install execgate and execgated from the same one"
+                .into(),
         ))
     }
 }
