@@ -190,6 +190,14 @@ impl Planner {
                 plan.mounts.insert(place.clone(), Mount::Link(target.clone()));
             }
         }
+        let git_folder = self.common_git.clone().unwrap_or_else(|| self.site.workspace.join(".git"));
+        for pointer in
+            if setup.view { Vec::new() } else { git::worktree::linked_pointers(&git_folder, stamps) }
+        {
+            if !matches!(plan.mount_of(&pointer), Some((_, Mount::Host(_)))) {
+                plan.mounts.insert(pointer, Mount::Own(BLANK_FILE.into(), Access::Read));
+            }
+        }
         self.add_etc(&mut plan);
         self.seal(&mut plan);
         let sources = plan.mounts.iter().filter(|(_, mount)| matches!(mount, Mount::Host(_)));

@@ -63,8 +63,7 @@ pub fn publish(planner: &Planner, variables: &BTreeMap<String, String>) -> io::R
             ignore.extend(format!("\n{mark}**/{}", String::from(pattern.clone())).bytes());
         }
     }
-    // To git in a jail the user's other worktrees look deleted, and it would tidy their records away.
-    let own = format!("[core]\n\texcludesFile = {SETTINGS}/gitignore\n[gc]\n\tworktreePruneExpire = never\n");
+    let own = format!("[core]\n\texcludesFile = {SETTINGS}/gitignore\n");
     let settings = format!("[include]\n\tpath = /etc/gitconfig\n{}{own}", config::write(&reader.passed));
     for (name, content) in [("gitconfig", settings.as_bytes()), ("gitignore", &ignore)] {
         fs::write("stage/next", content)?;

@@ -1,4 +1,4 @@
-//! A workspace whose git folder lies outside it: a linked worktree, or a submodule.
+//! The parts of a repository that lie outside the workspace: a shared git folder, and other worktrees.
 
 use std::path::{Path, PathBuf};
 
@@ -11,6 +11,7 @@ use crate::site::Site;
 use crate::stamps::Stamps;
 
 const MAX_FILE: u64 = 1 << 20;
+const MAX_WORKTREES: usize = 256;
 
 /// The outside folder that git needs. Anyone can write a pointer, so it counts only if that folder names this
 /// workspace in return.
@@ -20,8 +21,7 @@ pub fn common_folder(site: &Site, stamps: &mut Stamps) -> Option<PathBuf> {
         return None;
     }
     stamps.depends_on(&pointer);
-    let follow = |base: &Path, content: &[u8]| Some(resolve_from(base, path_in(content)?)?.real);
-    let folder = follow(&site.workspace, read_exactly(&pointer, MAX_FILE).ok()?.strip_prefix(b"gitdir: ")?)?;
+    let folder = target_of(&pointer)?;
     let read = |name| read_exactly(&folder.join(name), MAX_FILE).ok();
     let common = match read("gitdir") {
         Some(back) => {
@@ -37,4 +37,26 @@ pub fn common_folder(site: &Site, stamps: &mut Stamps) -> Option<PathBuf> {
     let is_outside = !common.starts_with(&site.workspace) && !site.home.real.starts_with(common);
     let is_sound = is_outside && is_git_folder(common) && !site.is_own(common) && stamps.exists(common);
     is_sound.then(|| common.to_owned())
+}
+
+/// The `.git` file of each linked worktree of `git_folder`. If a jail did not seem to have them, its
+/// `git worktree prune` would delete those worktrees' index and HEAD.
+pub fn linked_pointers(git_folder: &Path, stamps: &mut Stamps) -> Vec<PathBuf> {
+    let worktrees = git_folder.join("worktrees");
+    stamps.depends_on(&worktrees);
+    let records = std::fs::read_dir(worktrees).into_iter().flatten().flatten().map(|entry| entry.path());
+    let pointer = |record: PathBuf| {
+        stamps.depends_on(&record.join("gitdir"));
+        let pointer = follow(&record, &read_exactly(&record.join("gitdir"), MAX_FILE).ok()?)?;
+        (target_of(&pointer)? == record).then_some(pointer)
+    };
+    records.take(MAX_WORKTREES).filter_map(pointer).collect()
+}
+
+fn target_of(pointer: &Path) -> Option<PathBuf> {
+    follow(pointer.parent()?, read_exactly(pointer, MAX_FILE).ok()?.strip_prefix(b"gitdir: ")?)
+}
+
+fn follow(base: &Path, content: &[u8]) -> Option<PathBuf> {
+    Some(resolve_from(base, path_in(content)?)?.real)
 }
