@@ -10,6 +10,7 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::fs::FileType;
 use rustix::io::Errno;
 use rustix::stdio::{stderr, stdin, stdout};
+use sandbox_profiles::environment;
 use serde::Serialize;
 
 use crate::arguments::Attending;
@@ -103,7 +104,9 @@ impl Attendant<'_> {
                 output::write(stderr(), b"\n")?;
             }
             match event {
-                Event::NeedEnv(names) => exchange.send(&Input::Env(request::variables(&names))),
+                Event::NeedEnv(names) => {
+                    exchange.send(&Input::Env(request::variables(|name| environment::allows(&names, name))))
+                }
                 Event::Waiting(card) => self.announce(card)?,
                 Event::Started { id, terminal, kept_bytes } => {
                     started = Some(id);

@@ -58,11 +58,11 @@ fn enclosing_work_tree<'a>(cwd: &'a Path, home: &Path) -> Option<&'a Path> {
 
 pub fn build(command: Command, context: &Context) -> Result<Request> {
     let (place, cwd) = locate(&context.place)?;
-    let names: Vec<_> = environment::default_names().chain(LOOKUP_VARIABLES).collect();
+
     let real = |paths: &[PathBuf]| paths.iter().map(|path| text_of(real_path(path)?)).collect::<Result<_>>();
     let umask = rustix::process::umask(Permissions::from(0o077));
     Ok(Request {
-        env: variables(&names),
+        env: variables(|name| environment::is_default(name) || LOOKUP_VARIABLES.contains(&name)),
         umask: umask.bits(),
         profile: context.profile.clone(),
         mode: context.mode.map(|mode| match mode {
@@ -80,10 +80,10 @@ pub fn build(command: Command, context: &Context) -> Result<Request> {
     })
 }
 
-/// This process's variables that `names` allows. No other ever leaves it.
-pub fn variables(names: &[impl AsRef<str>]) -> BTreeMap<String, Text> {
+/// This process's variables that are `allowed`. No other ever leaves it.
+pub fn variables(allowed: impl Fn(&str) -> bool) -> BTreeMap<String, Text> {
     let all = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into())));
-    all.filter(|(name, _)| environment::allows(names, name)).collect()
+    all.filter(|(name, _)| allowed(name)).collect()
 }
 
 /// The card shows where a right really leads. The end of the path need not exist.

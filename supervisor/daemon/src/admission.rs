@@ -89,9 +89,7 @@ impl Case {
 
     /// Whether the variable `name` may reach the jail, whatever the client chose to send.
     pub fn passes(&self, name: &str) -> bool {
-        static DEFAULT: std::sync::LazyLock<Vec<&str>> =
-            std::sync::LazyLock::new(|| environment::default_names().collect());
-        environment::allows(&DEFAULT, name) || environment::allows(&self.profile.env, name)
+        environment::is_default(name) || environment::allows(&self.profile.env, name)
     }
 
     pub fn script(&self) -> Script {
