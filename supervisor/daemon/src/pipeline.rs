@@ -155,9 +155,13 @@ impl Supervisor {
         }
         let (case, ticket) = (held.case.clone(), held.ticket.clone());
         let launch = async {
-            let session = self.session(&case.key, &case.peer, &case.profile).await?;
-            if let Some(objection) = self.objection(&case, &session).await? {
+            // First, so that the keeper is never handed a profile that the policy has replaced.
+            if let Some(objection) = self.policy_objection(&case)? {
                 return Ok(Err(objection));
+            }
+            let session = self.session(&case.key, &case.peer, &case.profile).await?;
+            if let Some(name) = changed_file(&case, &session).await? {
+                return Ok(Err(("screen", format!("{name} has changed since the card was made. Ask again"))));
             }
             self.record.add(Kind::Intent, &ticket, &serde_json::json!({ "decided_by": "operator" }))?;
             Ok::<_, Error>(Ok(session))
@@ -172,15 +176,8 @@ impl Supervisor {
         Ok(self.conclude(&ticket, &case, refused))
     }
 
-    /// Why an approval no longer holds, if anything that it was bound to has changed.
-    async fn objection(&self, case: &Case, session: &Session) -> Result<Option<(&'static str, String)>> {
-        let digests = digests(case, session).await?;
-        let mut names = [&case.request.cwd].into_iter().chain(&case.verdict.script_files);
-        let changed =
-            names.by_ref().zip(digests.iter().zip(&case.digests)).find(|(_, (now, then))| now != then);
-        if let Some((name, _)) = changed {
-            return Ok(Some(("screen", format!("{name} has changed since the card was made. Ask again"))));
-        }
+    /// Why the policy as it is now does not let an approval stand, if it does not.
+    fn policy_objection(&self, case: &Case) -> Result<Option<(&'static str, String)>> {
         let policy = self.policy.current()?;
         let mut verdict = case.screened.clone();
         apply_rules(&mut verdict, &policy.rules, &case.script().source);
@@ -282,4 +279,11 @@ async fn digests(case: &Case, session: &Session) -> Result<Vec<String>> {
         Answer::Digests(digests) => Ok(digests),
         other => Err(Error(format!("the keeper answered {other:?}"))),
     }
+}
+
+/// The folder or script file that is no longer what the card was made from.
+async fn changed_file<'a>(case: &'a Case, session: &Session) -> Result<Option<&'a String>> {
+    let names = [&case.request.cwd].into_iter().chain(&case.verdict.script_files);
+    let now = digests(case, session).await?;
+    Ok(names.zip(now.iter().zip(&case.digests)).find(|(_, (now, then))| now != then).map(|(name, _)| name))
 }

@@ -18,16 +18,31 @@ const MAX_INCLUDED: u64 = 1 << 20;
 const LASTING: &str = "/";
 
 impl Guard {
-    /// Gives the place that `path` leads to the role of `alias`, for as long as `source` exists. What is there
-    /// now is taken to be the host's.
+    /// Gives the place that `path` leads to the role of `alias`, for as long as `source` exists. A protected
+    /// file that is there now is taken to be the host's, unless the alias only hides: a command can make that one.
     pub(super) fn follow(&mut self, path: &Path, alias: Alias, source: &Path) {
         let Some(target) = resolve(path) else { return };
         for place in
             target.links.iter().map(|(place, _)| place).chain([&target.real]).filter(|place| *place != source)
         {
-            if self.rules.add_alias(place, alias.clone(), source) {
-                self.adoptions.push(place.clone());
+            match self.rules.add_alias(place, alias.clone(), source) {
+                true if alias == Alias::Hidden => self.hide_now(place),
+                true => self.adoptions.push(place.clone()),
+                false => {}
             }
+        }
+    }
+
+    fn hide_now(&mut self, path: &Path) {
+        // A cover would vouch for a protected file. One that is yet to be judged is hidden when its event comes.
+        let is_known = self.covers.get(path).is_some() || self.records.judged.contains_key(path);
+        let may_cover = is_known
+            || self.rules.role(path).protected.is_none_or(|what| what.is_passage() && !path.is_symlink());
+        if let Some(facts) =
+            Facts::exactly(path).filter(|facts| may_cover && facts.kind != FileType::Directory)
+        {
+            self.tree.watch_writes(path.parent().unwrap_or(path));
+            self.note_hidden(path, &facts, true);
         }
     }
 

@@ -96,7 +96,6 @@ impl Guard {
                 self.note_hidden(&path, &facts, true);
             }
         }
-        self.finish_adoptions();
     }
 
     /// Whether `refine_masks` has anything to ask git.

@@ -50,6 +50,8 @@ pub struct Guard {
     unwatched: BTreeSet<PathBuf>,
     /// Places that have just gained a role, and are yet to be looked at.
     adoptions: Vec<PathBuf>,
+    /// Places that have just lost one.
+    unaliased: Vec<PathBuf>,
     /// The files whose other names have been searched for, with how many they had.
     searched: HashSet<(PathBuf, Identity, u32)>,
     /// The kernel's cookie for the last rename of a covered file, whose cover goes with it.
@@ -75,6 +77,7 @@ impl Guard {
             vacated: Default::default(),
             unwatched: BTreeSet::new(),
             adoptions: Vec::new(),
+            unaliased: Vec::new(),
             searched: HashSet::new(),
             moved_cover: None,
             covers_sockets: sys::landlock_abi().is_ok_and(|abi| abi < LANDLOCK_COVERS_SOCKET_FILES),
@@ -119,6 +122,9 @@ impl Guard {
                         self.follow_git(&folder, &name, is_hosts);
                     }
                 }
+            }
+            while let Some(path) = self.unaliased.pop() {
+                self.examine(&path, is_hosts);
             }
             self.finish_adoptions();
             if Instant::now() > deadline && !self.vacated.is_waiting() {
@@ -190,7 +196,7 @@ impl Guard {
     fn forget(&mut self, top: &Path) {
         self.tree.forget(top);
         self.covers.forget(top);
-        self.adoptions.extend(self.rules.drop_aliases(top));
+        self.unaliased.extend(self.rules.drop_aliases(top));
         for path in keys_beneath(&self.hidden.files, top) {
             self.hidden.files.remove(&path);
             self.hidden.stale.remove(&path);

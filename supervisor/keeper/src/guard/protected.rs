@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use rustix::fs::FileType;
 
@@ -15,6 +16,7 @@ use crate::resolve::{Facts, Identity, read_exactly};
 
 /// No harmless file is larger.
 const MAX_JUDGED: u64 = 4 << 20;
+const UNDO_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Records {
@@ -33,8 +35,9 @@ struct Baseline {
     trusted: Vec<Entry>,
     /// With any harmless edits since.
     last_good: Vec<u8>,
-    /// What `last_good` was before the host's latest edit. Another session's keeper may undo that "edit".
-    before: Option<Vec<u8>>,
+    /// What `last_good` was before the host's latest edit. Another session's keeper may undo that "edit"
+    /// at once; later, going back to it is a change like any other.
+    before: Option<(Vec<u8>, Instant)>,
     path: PathBuf,
 }
 
@@ -68,7 +71,8 @@ impl Guard {
         }
         // No jail can replace a file while a cover lies on it, but it can replace the folder.
         let folder = path.parent().and_then(Facts::at).map(|folder| folder.identity);
-        let was_covered = self.covers.get(path).is_some_and(|cover| cover.folder == folder);
+        let was_covered = self.covers.get(path).is_some_and(|cover| cover.folder == folder)
+            && !self.records.judged.contains_key(path);
         if !is_unchanged
             && (was_covered
                 || self.records.known.contains(&(facts.identity, facts.changed))
@@ -120,9 +124,12 @@ impl Guard {
         let Some(key) = baseline_key(path) else { return };
         let (entries, is_understood) = config::parse(content);
         let mut baseline = self.records.baselines.remove(&key);
-        let is_undone = baseline.as_ref().is_some_and(|baseline| baseline.before.as_deref() == Some(content));
+        let is_undone = baseline
+            .as_ref()
+            .and_then(|baseline| baseline.before.as_ref())
+            .is_some_and(|(before, since)| before == content && since.elapsed() < UNDO_TIME);
         if is_undone || is_hosts() {
-            let before = baseline.map(|old| old.last_good).filter(|_| !is_undone);
+            let before = baseline.map(|old| (old.last_good, Instant::now())).filter(|_| !is_undone);
             baseline = Some(Baseline {
                 trusted: entries.clone(),
                 last_good: content.to_vec(),

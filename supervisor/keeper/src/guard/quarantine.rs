@@ -67,21 +67,24 @@ pub fn take(path: &Path, reason: &str, replacement: Option<&[u8]>) -> io::Result
         reason: reason.into(),
     };
     let kept = Path::new(FOLDER).join(&id);
-    let keep = || -> io::Result<()> {
+    // Says whether the file has left its place already.
+    let keep = || -> io::Result<bool> {
         make_folder(FOLDER, 0o700)?;
         fs::write(kept.with_extension("json"), serde_json::to_vec(&record)?)?;
         // A file with another name could still be changed through that one.
         let is_moved = replacement.is_none()
             && facts.links == 1
             && rustix::fs::renameat(&folder, name, CWD, &kept).is_ok();
-        if is_moved { Ok(()) } else { copy(&folder, Path::new(name), CWD, &kept) }
+        if is_moved { Ok(true) } else { copy(&folder, Path::new(name), CWD, &kept).map(|()| false) }
     };
     // A jail must not keep its file in service by filling the disk. It is then disarmed where it lies.
     let (kept, aside) = (keep(), format!("quarantined-{id}.sample"));
     let clear = || match (replacement, &kept) {
         (Some(content), _) => put(&folder, name, content, facts.mode)
             .or_else(|_| Ok(rustix::fs::renameat(&folder, name, &folder, &aside)?)),
-        (None, Ok(())) => Ok(rustix::fs::unlinkat(&folder, name, AtFlags::empty())?),
+        // Whatever has that name by now is another file, and gets its own turn.
+        (None, Ok(true)) => Ok(()),
+        (None, Ok(false)) => Ok(rustix::fs::unlinkat(&folder, name, AtFlags::empty())?),
         (None, Err(_)) => Ok(rustix::fs::renameat(&folder, name, &folder, &aside)?),
     };
     let cleared: io::Result<()> = clear().or_else(|error: io::Error| match error.kind() {
@@ -90,7 +93,7 @@ pub fn take(path: &Path, reason: &str, replacement: Option<&[u8]>) -> io::Result
         _ => Ok(rustix::fs::fchmod(&folder, Mode::from(Facts::of(&folder)?.mode | 0o700))?)
             .and_then(|()| clear()),
     });
-    cleared.and(kept).map(|()| describe(id, record))
+    cleared.and(kept).map(|_| describe(id, record))
 }
 
 /// Writes `content` at `path`, in one step.
