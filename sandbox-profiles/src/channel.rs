@@ -48,7 +48,8 @@ impl Channel {
         self.send_packet(&[IN_FILE], &[descriptors, &[file.as_fd()]].concat())
     }
 
-    fn send_packet(&self, packet: &[u8], descriptors: &[BorrowedFd]) -> io::Result<()> {
+    /// Sends bytes as they are, to a process that does not read typed messages.
+    pub fn send_packet(&self, packet: &[u8], descriptors: &[BorrowedFd]) -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         if !descriptors.is_empty() && !control.push(SendAncillaryMessage::ScmRights(descriptors)) {

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::ffi::CString;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
+use nix::sched::CloneFlags;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::event::{PollFd, PollFlags};
@@ -13,9 +14,9 @@ use rustix::process::WaitOptions;
 use serde::{Deserialize, Serialize};
 
 use crate::channel::Channel;
-use crate::sys::Exec;
+use crate::sys::{Exec, fork_into};
 
-/// A command to start. The descriptors sent with it become its 0, 1, 2 and, if there is one more, 3.
+/// A command to start. The descriptors sent with it become its 0, 1, 2 and so on.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Spawn {
     /// Marks the command and all its descendants.
@@ -28,7 +29,12 @@ pub struct Spawn {
     pub cwd: String,
     pub umask: u32,
     pub terminal: bool,
+    /// If present, no program is run: a copy of the first process gives these bytes to the jail's `Builtin`.
+    pub builtin: Option<Vec<u8>>,
 }
+
+/// Work that a jail can do with no program. It returns an exit status.
+pub type Builtin = fn(&[u8]) -> i32;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Report {
@@ -40,7 +46,7 @@ pub enum Report {
     Exited { tag: u64, status: i32 },
 }
 
-pub(crate) fn serve(keeper: &Channel) -> io::Result<()> {
+pub(crate) fn serve(keeper: &Channel, builtin: Builtin) -> io::Result<()> {
     rustix::thread::set_name(c"execgate-jail")?;
     let children = SigSet::from(Signal::SIGCHLD);
     children.thread_block()?;
@@ -51,7 +57,7 @@ pub(crate) fn serve(keeper: &Channel) -> io::Result<()> {
         rustix::io::retry_on_intr(|| rustix::event::poll(&mut sources, None))?;
         if !sources[0].revents().is_empty() {
             let (spawn, descriptors): (Spawn, _) = keeper.receive()?;
-            let report = match start(&spawn, descriptors) {
+            let report = match start(&spawn, descriptors, builtin) {
                 Ok(pid) => {
                     tags.insert(pid, spawn.tag);
                     Report::Spawned
@@ -71,7 +77,7 @@ pub(crate) fn serve(keeper: &Channel) -> io::Result<()> {
     }
 }
 
-fn start(spawn: &Spawn, mut descriptors: Vec<OwnedFd>) -> io::Result<i32> {
+fn start(spawn: &Spawn, mut descriptors: Vec<OwnedFd>, builtin: Builtin) -> io::Result<i32> {
     let count = descriptors.len() as i32;
     for descriptor in descriptors.iter_mut().filter(|descriptor| descriptor.as_raw_fd() < count) {
         *descriptor = rustix::io::fcntl_dupfd_cloexec(&descriptor, count)?;
@@ -79,6 +85,13 @@ fn start(spawn: &Spawn, mut descriptors: Vec<OwnedFd>) -> io::Result<i32> {
     std::env::set_current_dir(&spawn.cwd)
         .map_err(|error| io::Error::other(format!("cannot enter {}: {error}", spawn.cwd)))?;
     rustix::process::umask(Mode::from(spawn.umask));
+    if let (Some(order), [_, stdout, stderr]) = (&spawn.builtin, &descriptors[..]) {
+        let child = fork_into(CloneFlags::empty(), &[stdout.as_fd(), stderr.as_fd()], || {
+            let is_ready = rustix::stdio::dup2_stdout(stdout).and(rustix::stdio::dup2_stderr(stderr)).is_ok();
+            std::process::exit(if is_ready { builtin(order) } else { 126 })
+        });
+        return Ok(child?.as_raw_nonzero().get());
+    }
     let exec = Exec {
         candidates: &candidates(spawn),
         argv: &spawn.argv,

@@ -10,12 +10,12 @@ use std::path::{Path, PathBuf};
 use nix::sched::CloneFlags;
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::mount::UnmountFlags;
-use rustix::process::{Resource, Rlimit, Signal, WaitOptions};
+use rustix::process::{Signal, WaitOptions};
 use rustix::pty::OpenptFlags;
 use serde::{Deserialize, Serialize};
 
 use crate::channel::Channel;
-use crate::init::{self, Report, Spawn};
+use crate::init::{self, Builtin, Report, Spawn};
 use crate::mounts::{self, COVER, attach, clone_tree, open_path};
 use crate::plan::{Mount, Plan};
 use crate::syscall_table::{Facts, SyscallTable};
@@ -65,13 +65,14 @@ impl Jail {
         plan: Plan,
         table: &SyscallTable,
         cgroups: &[BorrowedFd],
+        builtin: Builtin,
         meanwhile: impl FnOnce(),
     ) -> Result<Self> {
         let (channel, far) = Channel::pair().step("make a channel to the jail")?;
         let namespaces = CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID;
         let first = sys::fork_into(namespaces, &[cgroups, &[far.as_fd()]].concat(), || {
             match confine_self(&plan, table, cgroups, &far) {
-                Ok(()) => drop(init::serve(&far)),
+                Ok(()) => drop(init::serve(&far, builtin)),
                 Err(error) => drop(far.send(&Err::<Ready, _>(error), &[])),
             }
         });
@@ -115,9 +116,7 @@ impl Jail {
 
     fn send_front(&mut self) -> io::Result<()> {
         let Some((spawn, descriptors)) = self.spawns.front_mut() else { return Ok(()) };
-        let tag =
-            Rlimit { current: Some(spawn.tag), maximum: rustix::process::getrlimit(Resource::Locks).maximum };
-        rustix::process::prlimit(Some(self.first.0), Resource::Locks, tag)?;
+        sys::set_tag(self.first.0, spawn.tag)?;
         let descriptors = std::mem::take(descriptors);
         self.channel.send(spawn, &descriptors.iter().map(AsFd::as_fd).collect::<Vec<_>>())
     }

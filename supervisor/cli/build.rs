@@ -47,7 +47,14 @@ fn main() -> io::Result<()> {
     link_client_statically()?;
     // By its sources, so that a client can tell a supervisor left from any other build.
     let mut hasher = DefaultHasher::new();
-    for source in ["../../supervisor", "../../sandbox-profiles", "../../Cargo.lock"] {
+    for source in [
+        "../../supervisor",
+        "../../shims/mcp",
+        "../../shims/setup",
+        "../../shims/shell",
+        "../../sandbox-profiles",
+        "../../Cargo.lock",
+    ] {
         println!("cargo::rerun-if-changed={source}");
         add(Path::new(source), &mut hasher)?;
     }

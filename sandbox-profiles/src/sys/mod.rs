@@ -56,6 +56,13 @@ pub fn tag_of(pid: i32) -> io::Result<u64> {
     Ok(limit.rlim_cur)
 }
 
+/// Marks a process, and the children that it starts from now on.
+pub fn set_tag(pid: rustix::process::Pid, tag: u64) -> io::Result<()> {
+    use rustix::process::{Resource, Rlimit};
+    let limit = Rlimit { current: Some(tag), maximum: rustix::process::getrlimit(Resource::Locks).maximum };
+    Ok(rustix::process::prlimit(Some(pid), Resource::Locks, limit).map(drop)?)
+}
+
 /// Gives every signal its default action and unblocks it, whatever the parent left behind.
 pub fn reset_signals() {
     for signal in 1..=libc::SIGRTMAX() {

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use execgate_client::options::{self, CeilingOptions, Mode};
 use execgate_protocol::Lasts;
 
 /// Screens, gates, jails and records the commands that an AI assistant asks to run.
@@ -56,6 +57,36 @@ pub enum Action {
     /// The operator's standing answers
     #[command(subcommand)]
     Grants(Grants),
+    /// Serve an assistant's tools over MCP, on stdin and stdout
+    Mcp(execgate_mcp::Options),
+    /// Pair an assistant, send its commands through execgate and turn its own shell off
+    Setup(execgate_setup::Options),
+    /// Pair a host that only lets you name a shell, and make a bash and a python3 for it
+    Shim {
+        /// The folder to put them in, outside the workspace
+        folder: PathBuf,
+        /// The client's name
+        #[arg(long, default_value = "shim")]
+        name: String,
+        #[command(flatten)]
+        ceiling: CeilingOptions,
+    },
+    /// Make a token for an assistant or a program, with a ceiling on what it may ask for
+    Pair {
+        name: String,
+        #[command(flatten)]
+        ceiling: CeilingOptions,
+        /// Let it work in any folder [default: only in this workspace]
+        #[arg(long, conflicts_with = "workspace")]
+        anywhere: bool,
+        #[command(flatten)]
+        json: Json,
+    },
+    /// The paired clients
+    #[command(subcommand)]
+    Clients(Clients),
+    /// Start the supervisor if need be, and print the path of the socket that takes requests
+    Socket,
     /// Protected files that a command made
     #[command(subcommand)]
     Quarantine(Quarantine),
@@ -192,16 +223,6 @@ pub struct Attending {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub enum Mode {
-    /// Ask about all but plain reads
-    Ask,
-    /// Ask only about dangerous commands and extra rights
-    Auto,
-    /// Run nothing
-    None,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
 pub enum GrantKind {
     /// This very script
     Exact,
@@ -231,6 +252,14 @@ pub enum Grants {
     List(Json),
     /// End a grant at once
     Revoke { id: String },
+}
+
+#[derive(Subcommand)]
+pub enum Clients {
+    /// List the paired clients, with their ceilings
+    List(Json),
+    /// End a client's token, its waiting requests and its jobs
+    Revoke { name: String },
 }
 
 #[derive(Subcommand)]
@@ -294,9 +323,7 @@ fn lasts(text: &str) -> Result<Lasts, &'static str> {
     if text == "session" {
         return Ok(Lasts::Session);
     }
-    let seconds =
-        humantime::parse_duration(text).ok().map(|time| time.as_secs()).filter(|seconds| *seconds > 0);
-    seconds.map(Lasts::Seconds).ok_or("give `session`, or a time such as 90s, 8h or 30d")
+    options::seconds(text).map(Lasts::Seconds).map_err(|_| "give `session`, or a time such as 90s, 8h or 30d")
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::os::fd::AsFd;
 
-use execgate_client::{Client, Error, Exchange, Received, Result, cannot};
+use execgate_client::{Client, Error, Exchange, Received, Result, cannot, request};
 use execgate_protocol::{Card, Event, Input, Kept, Outcome, Status, Streams};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
@@ -14,7 +14,7 @@ use sandbox_profiles::environment;
 use serde::Serialize;
 
 use crate::arguments::Attending;
-use crate::{output, prompt, request, terminal};
+use crate::{output, prompt, terminal};
 
 const STDIN_CHUNK: usize = 256 << 10;
 const END_OF_TRANSMISSION: &[u8] = b"\x04\x04";
@@ -91,6 +91,7 @@ impl Attendant<'_> {
             };
             let event = match received {
                 Received::Event(event) => event,
+                Received::Figure(_) => continue,
                 Received::Stdout(bytes) => {
                     self.pass_on(0, bytes)?;
                     continue;

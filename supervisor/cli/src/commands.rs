@@ -12,7 +12,7 @@ use rustix::process::{PidfdFlags, Signal};
 use serde_json::json;
 
 use crate::arguments::{self, Action, Check, Json, Options, Python, Run, Where};
-use crate::{BUILD, attend, doctor, listings, output, request, terminal};
+use crate::{BUILD, attend, doctor, listings, output, pairing, request, terminal};
 
 const DEFAULT_TIMEOUT_MS: u64 = 600_000;
 
@@ -61,10 +61,22 @@ pub fn perform(action: Action) -> Result<u8> {
         Action::Deny { id, reason, json } => {
             answered(&id, "denied", client.ask(&OperatorCall::Deny { id: id.clone(), reason })?, json)
         }
-        Action::Console => Err(cannot("start the console")(daemon_command("console")?.exec())),
+        Action::Console | Action::Mcp(_) | Action::Setup(_) => {
+            Err(cannot("start execgated")(daemon_command("front")?.args(std::env::args_os().skip(1)).exec()))
+        }
+        Action::Shim { folder, name, ceiling } => pairing::shim(client, &folder, name, &ceiling),
         Action::Pending(json) => listings::pending(client, json),
         Action::Jobs(action) => listings::jobs(client, action),
         Action::Grants(action) => listings::grants(client, action),
+        Action::Pair { name, ceiling, anywhere, json } => {
+            pairing::pair(client, name, &ceiling, anywhere, json)
+        }
+        Action::Clients(action) => pairing::clients(client, action),
+        Action::Socket => {
+            client.call(&Call::Hello)?.receive()?;
+            let path = client.layout.socket(Socket::Request).into_os_string().into_encoded_bytes();
+            output::write(rustix::stdio::stdout(), &[&path[..], b"\n"].concat())
+        }
         Action::Quarantine(action) => listings::quarantine(client, action),
         Action::Profile(action) => listings::profile(client, action),
         Action::Ledger(action) => return listings::ledger(client, action),
@@ -111,6 +123,15 @@ fn run(client: &Client, command: Result<Command>, options: &Options) -> Result<u
         options.attending.json,
         &options.context.place.client,
     )
+}
+
+/// A shell's caller cannot come back to a request, so it waits for as long as the card does. Its token keeps it
+/// from being asked on the terminal.
+pub fn act_as_shim(shim: &std::path::Path) -> Result<u8> {
+    let (client, request) = execgate_shim::request_of(shim)?;
+    let streams = attend::streams(arguments::Attending { wait: u32::MAX.into(), json: false });
+    let exchange = client.call(&Call::Run { request: Box::new(request), streams });
+    attend::conclude(&attend::attend(&client, exchange, streams, false), false, "shim")
 }
 
 fn check(client: &Client, Check { context, python, text, file, json }: Check) -> Result<()> {

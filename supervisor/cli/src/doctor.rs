@@ -116,18 +116,12 @@ fn try_jail(trial: &Client, base: &Path) -> Result<Vec<Finding>> {
 
 fn run(trial: &Client, home: &Path, workspace: &Path, script: &str) -> Report {
     let [home, workspace] = [home, workspace].map(|path| path.display().to_string());
+    let place =
+        Place { client: "doctor".into(), session: "default".into(), workspace: workspace.clone(), home };
     let request = Box::new(Request {
-        command: Command::Shell(script.into()),
-        cwd: workspace.clone(),
-        place: Place { client: "doctor".into(), session: "default".into(), workspace, home },
         env: [("API_KEY".into(), CANARY.into())].into(),
-        umask: 0o022,
-        profile: None,
-        mode: None,
-        rights: Default::default(),
         timeout_ms: Some(10_000),
-        background: false,
-        terminal: None,
+        ..Request::new(Command::Shell(script.into()), place, workspace)
     });
     let streams = Streams::default();
     attend(trial, trial.operate(&OperatorCall::RunApproved { request, streams }), streams, true)

@@ -11,7 +11,7 @@ use crate::{output, request};
 
 const COMMAND_WIDTH: usize = 80;
 
-fn list<T: Serialize, const N: usize>(
+pub fn list<T: Serialize, const N: usize>(
     items: Vec<T>,
     Json { json }: Json,
     headings: [&str; N],
@@ -49,12 +49,13 @@ pub fn pending(client: &Client, Json { json }: Json) -> Result<()> {
 pub fn jobs(client: &Client, action: Jobs) -> Result<()> {
     match action {
         Jobs::List { all, json } => {
-            let headings = ["ID", "STARTED", "STATUS", "WORKSPACE", "SESSION", "COMMAND"];
+            let headings = ["ID", "STARTED", "STATUS", "CLIENT", "WORKSPACE", "SESSION", "COMMAND"];
             list(client.call_as_best(Call::Jobs { all })?.reply()?, json, headings, |job: Job| {
                 [
                     job.id,
                     format_time(job.started_ms),
                     job.status.to_string(),
+                    job.client,
                     job.workspace,
                     job.session,
                     escape::start_of(&job.command, COMMAND_WIDTH),
@@ -129,10 +130,15 @@ pub fn ledger(client: &Client, action: Ledger) -> Result<u8> {
         Ledger::List { limit, json } => {
             let headings = ["ID", "TIME", "CLASS", "STATUS", "EXIT", "DECIDED BY", "WHAT"];
             list(client.ask(&OperatorCall::LedgerList { limit })?, json, headings, |row: Value| {
-                let what =
-                    [&row["command"], &row["grant"]["wording"], &row["quarantine"]["path"], &row["reason"]]
-                        .into_iter()
-                        .find(|what| !what.is_null());
+                let what = [
+                    &row["command"],
+                    &row["grant"]["wording"],
+                    &row["pairing"]["name"],
+                    &row["quarantine"]["path"],
+                    &row["reason"],
+                ]
+                .into_iter()
+                .find(|what| !what.is_null());
                 let status = if row["act"].is_null() { "status" } else { "act" };
                 let [id, time, class, status, exit, by] =
                     ["id", "time", "class", status, "exit_code", "decided_by"].map(|name| plain(&row[name]));

@@ -6,6 +6,7 @@ mod commands;
 mod doctor;
 mod listings;
 mod output;
+mod pairing;
 mod prompt;
 mod request;
 mod terminal;
@@ -19,7 +20,16 @@ const BUILD: &str = env!("EXECGATE_BUILD");
 const FAILED: u8 = 125;
 
 fn main() -> ExitCode {
-    let result = match arguments::Action::try_parse() {
+    let result =
+        execgate_shim::this_shim().map_or_else(follow_arguments, |shim| commands::act_as_shim(&shim));
+    ExitCode::from(result.unwrap_or_else(|error| {
+        output::say(&error.0);
+        FAILED
+    }))
+}
+
+fn follow_arguments() -> execgate_client::Result<u8> {
+    match arguments::Action::try_parse() {
         Ok(action) => commands::perform(action),
         Err(usage) => {
             if usage.use_stderr() {
@@ -40,9 +50,5 @@ fn main() -> ExitCode {
                 .is_some_and(|word| ["run", "python", "attach"].iter().any(|name| word == *name));
             Ok(if runs && usage.use_stderr() { FAILED } else { usage.exit_code() as u8 })
         }
-    };
-    ExitCode::from(result.unwrap_or_else(|error| {
-        output::say(&error.0);
-        FAILED
-    }))
+    }
 }

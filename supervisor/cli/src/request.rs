@@ -1,131 +1,27 @@
-//! Builds a request from the command line and from this process's folder and environment.
+//! Builds a request from the command line.
 
-use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use execgate_client::{Error, Result, cannot};
-use execgate_protocol::{Command, LOOKUP_VARIABLES, Mode, Place, Request, Rights, Text};
-use rustix::fs::Mode as Permissions;
-use sandbox_profiles::environment;
+use execgate_client::{Result, request};
+use execgate_protocol::{Command, Place, Request, Rights, Text};
 
-use crate::arguments::{self, Context, Where};
+use crate::arguments::{Context, Where};
 
-/// One byte more than a script may have.
-const MAX_FILE: u64 = (1 << 20) + 1;
-
-fn text_of(path: PathBuf) -> Result<String> {
-    path.into_os_string()
-        .into_string()
-        .map_err(|path| Error(format!("the path {} is not UTF-8", path.display())))
-}
-
-/// The session's place, and the working directory in it.
 pub fn locate(given: &Where) -> Result<(Place, String)> {
-    let cwd = std::env::current_dir().map_err(cannot("find the current directory"))?;
-    let home = std::env::home_dir()
-        .filter(|home| home.is_absolute())
-        .ok_or_else(|| Error("HOME must be an absolute path".into()))?;
-    let workspace = match &given.workspace {
-        Some(folder) => match folder.canonicalize() {
-            Ok(real) if real.is_dir() => real,
-            other => {
-                return Err(cannot(format_args!("use the workspace {}", folder.display()))(
-                    other.err().unwrap_or(std::io::ErrorKind::NotADirectory.into()),
-                ));
-            }
-        },
-        None => enclosing_work_tree(&cwd, &home).unwrap_or(&cwd).to_owned(),
-    };
-    let cwd = if cwd.starts_with(&workspace) { cwd } else { workspace.clone() };
-    let (workspace, home) = (text_of(workspace)?, text_of(home)?);
-    Ok((
-        Place { client: given.client.clone(), session: given.session.clone(), workspace, home },
-        text_of(cwd)?,
-    ))
+    request::locate(given.workspace.as_deref(), &given.client, &given.session)
 }
 
-/// A repository of dotfiles at the home folder, or above it, is not a project.
-fn enclosing_work_tree<'a>(cwd: &'a Path, home: &Path) -> Option<&'a Path> {
-    let is_work_tree = |folder: &&Path| {
-        folder.join(".git").metadata().is_ok_and(|git| git.is_file() || folder.join(".git/HEAD").exists())
-    };
-    cwd.ancestors()
-        .find(is_work_tree)
-        .filter(|top| !home.canonicalize().as_deref().unwrap_or(home).starts_with(top))
+pub fn read_source(path: &Path, given: &Where) -> Result<Text> {
+    request::read_source(path, &locate(given)?.0.workspace)
 }
 
 pub fn build(command: Command, context: &Context) -> Result<Request> {
     let (place, cwd) = locate(&context.place)?;
-
-    let real = |paths: &[PathBuf]| paths.iter().map(|path| text_of(real_path(path)?)).collect::<Result<_>>();
-    let umask = rustix::process::umask(Permissions::from(0o077));
+    let real = |paths: &[PathBuf]| paths.iter().map(|path| request::real_path(path)).collect::<Result<_>>();
     Ok(Request {
-        env: variables(|name| environment::is_default(name) || LOOKUP_VARIABLES.contains(&name)),
-        umask: umask.bits(),
         profile: context.profile.clone(),
-        mode: context.mode.map(|mode| match mode {
-            arguments::Mode::Ask => Mode::Ask,
-            arguments::Mode::Auto => Mode::Auto,
-            arguments::Mode::None => Mode::None,
-        }),
+        mode: context.mode.map(Into::into),
         rights: Rights { read: real(&context.allow_read)?, write: real(&context.allow_write)? },
-        timeout_ms: None,
-        background: false,
-        terminal: None,
-        command,
-        place,
-        cwd,
+        ..request::build(command, place, cwd)
     })
-}
-
-/// This process's variables that are `allowed`. No other ever leaves it.
-pub fn variables(allowed: impl Fn(&str) -> bool) -> BTreeMap<String, Text> {
-    let all = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into())));
-    all.filter(|(name, _)| allowed(name)).collect()
-}
-
-/// The card shows where a right really leads. The end of the path need not exist.
-fn real_path(path: &Path) -> Result<PathBuf> {
-    let failed = || cannot(format!("resolve {}", path.display()));
-    let path = std::path::absolute(path).map_err(failed())?;
-    match (path.canonicalize(), path.parent().zip(path.file_name())) {
-        (Err(error), Some((parent, name))) if error.kind() == std::io::ErrorKind::NotFound => {
-            Ok(real_path(parent)?.join(name))
-        }
-        (real, _) => real.map_err(failed()),
-    }
-}
-
-/// Reads source code. A link that a command left in the workspace must not turn one of the host's files into it.
-pub fn read_source(path: &Path, place: &Where) -> Result<Text> {
-    let failed = || cannot(format!("read {}", path.display()));
-    let workspace = locate(place)?.0.workspace;
-    let spelled = std::path::absolute(path).map_err(failed())?;
-    let leads_out = |place: &Path| {
-        let lies_inside = place
-            .parent()
-            .and_then(|folder| folder.canonicalize().ok())
-            .is_some_and(|folder| folder.starts_with(&workspace));
-        lies_inside
-            && place.is_symlink()
-            && place.canonicalize().is_ok_and(|real| !real.starts_with(&workspace))
-    };
-    if spelled.ancestors().any(leads_out) {
-        return Err(Error(format!(
-            "{} is a link that leads out of the workspace. Name the file itself",
-            path.display()
-        )));
-    }
-    // A FIFO there would never be written to.
-    if spelled.canonicalize().is_ok_and(|real| real.starts_with(&workspace) && !real.is_file()) {
-        return Err(failed()(std::io::Error::other("it is not a regular file")));
-    }
-    let mut source = Vec::new();
-    File::open(path).and_then(|file| file.take(MAX_FILE).read_to_end(&mut source)).map_err(failed())?;
-    if source.len() as u64 == MAX_FILE {
-        return Err(Error(format!("{} is over the limit of 1 MiB for a script", path.display())));
-    }
-    Ok(Text(source))
 }

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
 use execgate_protocol::frame::{self, Kind};
-use execgate_protocol::{Event, Input, Opening, PROTOCOL};
+use execgate_protocol::{Event, Input, Opening};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -22,6 +22,7 @@ pub enum Received<'a> {
     Event(Event),
     Stdout(&'a [u8]),
     Stderr(&'a [u8]),
+    Figure(&'a [u8]),
 }
 
 fn lost(error: io::Error) -> Error {
@@ -30,10 +31,9 @@ fn lost(error: io::Error) -> Error {
 
 impl Exchange {
     /// Returns `None` if the supervisor was stopping, and has certainly done nothing with the call.
-    pub(crate) fn open(stream: UnixStream, build: &str, call: &impl Serialize) -> Result<Option<Self>> {
+    pub(crate) fn open(stream: UnixStream, opening: &Opening<impl Serialize>) -> Result<Option<Self>> {
         // A supervisor that refuses a call may hang up before all of it is written. Its reason can still be read.
-        let written =
-            frame::write_message(&stream, &Opening { protocol: PROTOCOL, build: Some(build.into()), call });
+        let written = frame::write_message(&stream, opening);
         let mut exchange = Self { stream: BufReader::new(stream), body: Vec::new(), unread: None };
         let kind = match frame::read(&mut exchange.stream, &mut exchange.body) {
             Ok(kind) => kind,
@@ -65,6 +65,7 @@ impl Exchange {
         match kind {
             Kind::Stdout => Ok(Received::Stdout(&self.body)),
             Kind::Stderr => Ok(Received::Stderr(&self.body)),
+            Kind::Figure => Ok(Received::Figure(&self.body)),
             Kind::Message | Kind::Stdin => {
                 match serde_json::from_slice(&self.body).map_err(cannot("understand the supervisor"))? {
                     Event::Error(message) => Err(Error(message)),

@@ -1,17 +1,20 @@
 //! Finds or starts the supervisor, and makes calls to it. Everything here blocks.
 
 mod exchange;
+pub mod options;
+pub mod request;
 mod start;
 
 use std::io;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 
-use execgate_protocol::{Call, Layout, OperatorCall, Socket};
+use execgate_protocol::{Call, Layout, Opening, OperatorCall, PROTOCOL, Socket};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use exchange::{Exchange, Received};
-pub use start::daemon_command;
+pub use start::{daemon_command, daemon_path};
 
 /// A message for the user.
 #[derive(Debug, thiserror::Error)]
@@ -28,12 +31,16 @@ pub fn cannot<E: std::fmt::Display>(step: impl std::fmt::Display) -> impl FnOnce
 #[derive(Clone, Debug)]
 pub struct Client {
     pub layout: Layout,
-    build: &'static str,
+    /// Absent for a client that does not come with a supervisor of its own build.
+    pub build: Option<&'static str>,
+    pub token: Option<String>,
+    /// The `execgated` to start, if not the one beside this program.
+    pub daemon: Option<PathBuf>,
 }
 
 impl Client {
     pub fn new(layout: Layout, build: &'static str) -> Self {
-        Self { layout, build }
+        Self { layout, build: Some(build), token: None, daemon: None }
     }
 
     /// For `EXECGATE_HOME` if that is set, else the system's supervisor if there is one, else the user's own.
@@ -80,7 +87,7 @@ impl Client {
     /// Whether this user has the operator's authority.
     pub fn is_operator(&self) -> bool {
         let access = rustix::fs::access(self.layout.socket(Socket::Operator), rustix::fs::Access::WRITE_OK);
-        access != Err(rustix::io::Errno::ACCESS)
+        self.token.is_none() && access != Err(rustix::io::Errno::ACCESS)
     }
 
     pub fn call(&self, call: &Call) -> Result<Exchange> {
@@ -101,13 +108,18 @@ impl Client {
         self.operate(call)?.reply()
     }
 
+    /// A connection to the supervisor, which is started if need be.
+    pub fn reach(&self, socket: Socket) -> Result<UnixStream> {
+        self.connect(socket)?.map_or_else(|| self.start(socket), |(stream, _)| Ok(stream))
+    }
+
+    pub fn opening<C>(&self, call: C) -> Opening<C> {
+        Opening { protocol: PROTOCOL, build: self.build.map(String::from), token: self.token.clone(), call }
+    }
+
     fn open(&self, socket: Socket, call: &impl Serialize) -> Result<Exchange> {
         for _ in 0..5 {
-            let stream = match self.connect(socket)? {
-                Some((stream, _)) => stream,
-                None => self.start(socket)?,
-            };
-            if let Some(exchange) = Exchange::open(stream, self.build, call)? {
+            if let Some(exchange) = Exchange::open(self.reach(socket)?, &self.opening(call))? {
                 return Ok(exchange);
             }
         }

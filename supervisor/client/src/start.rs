@@ -4,15 +4,24 @@ use std::fs::{DirBuilder, File};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use execgate_protocol::{Layout, Socket};
 
 use crate::{Client, Error, Result, cannot};
 
+/// The `execgated` beside this program.
+pub fn daemon_path() -> Result<PathBuf> {
+    Ok(std::env::current_exe().map_err(cannot("find this program"))?.with_file_name("execgated"))
+}
+
 /// `execgated`, from beside this program, in the given role.
 pub fn daemon_command(role: &str) -> Result<Command> {
-    let program = std::env::current_exe().map_err(cannot("find this program"))?.with_file_name("execgated");
+    in_role(daemon_path()?, role)
+}
+
+fn in_role(program: PathBuf, role: &str) -> Result<Command> {
     if !program.exists() {
         return Err(Error(format!(
             "{} is missing. It is built with execgate, and belongs beside it",
@@ -27,7 +36,7 @@ pub fn daemon_command(role: &str) -> Result<Command> {
 impl Client {
     /// The command that serves this client's layout. It has none of this process's environment.
     pub fn supervisor_command(&self, role: &str) -> Result<Command> {
-        let mut command = daemon_command(role)?;
+        let mut command = in_role(self.daemon.clone().map_or_else(daemon_path, Ok)?, role)?;
         command
             .args([&self.layout.config, &self.layout.state, &self.layout.run])
             .env_clear()

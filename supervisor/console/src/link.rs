@@ -25,7 +25,7 @@ fn stopped() -> Error {
 fn open(client: &Client, call: OperatorCall) -> Result<UnixStream> {
     let (stream, _) = client.connect(Socket::Operator)?.ok_or_else(stopped)?;
     // Naming no build keeps a supervisor of another one from making way.
-    frame::write_message(&stream, &Opening { protocol: PROTOCOL, build: None, call })
+    frame::write_message(&stream, &Opening { token: None, protocol: PROTOCOL, build: None, call })
         .map_err(|_| stopped())?;
     Ok(stream)
 }

@@ -4,7 +4,7 @@ use std::path::{Component, Path};
 use std::rc::Rc;
 
 use execgate_keeper::Setup;
-use execgate_protocol::{Class, Command, Event, Input, Mode, Outcome, Place, Request, Status};
+use execgate_protocol::{Class, Command, Event, FileAction, Input, Mode, Outcome, Place, Request, Status};
 use execgate_screen::{MAX_SOURCE, Refusal, Script, Source, Verdict};
 use sandbox_profiles::profile::HostPath;
 use sandbox_profiles::{Error, Profile, Result, Step, environment};
@@ -37,10 +37,9 @@ pub struct Case {
 
 impl Case {
     pub fn admit(mut request: Request, peer: &Peer, policy: &Policy) -> Result<Self> {
+        request.place.client = peer.client(&request.place.client).into();
         check(&request)?;
-        if request.mode.is_some_and(|mode| mode > policy.mode) && !peer.is_operator {
-            return Err(Error("only an operator may ask for a looser mode than the policy's".into()));
-        }
+        let mode = mode_for(request.mode, peer, policy)?;
         let (name, profile) = policy.profile(request.profile.as_deref())?;
         if *name != policy.default_profile && !peer.is_operator {
             return Err(Error("only an operator may choose another profile than the policy's".into()));
@@ -58,11 +57,12 @@ impl Case {
         };
         request.rights.read.retain(|path| !gives(&profile.read, path) && !gives(&profile.write, path));
         request.rights.write.retain(|path| !gives(&profile.write, path));
+        peer.pairing.iter().try_for_each(|pairing| pairing.admit(&request))?;
         Ok(Self {
             key: SessionKey { uid: peer.uid, place: request.place.clone(), profile: name.clone() },
-            mode: request.mode.unwrap_or(policy.mode),
+            mode,
             profile: profile.clone(),
-            peer: *peer,
+            peer: peer.clone(),
             screened: Verdict::default(),
             verdict: Verdict::default(),
             digests: Vec::new(),
@@ -70,6 +70,11 @@ impl Case {
             is_planned: false,
             request,
         })
+    }
+
+    /// A token can be revoked, or expire, while its request is screened or waits.
+    pub fn check_pairing(&self) -> Result<()> {
+        self.peer.pairing.iter().try_for_each(|pairing| pairing.check())
     }
 
     /// Asks the client for the variables that the profile passes besides the default ones.
@@ -97,7 +102,20 @@ impl Case {
         let source = match &self.request.command {
             Command::Shell(script) => Source::Shell(text(script)),
             Command::Argv(argv) => Source::Argv(argv.iter().map(text).collect()),
-            Command::Python { code, .. } => Source::Python(text(code)),
+            Command::Python { code, .. } | Command::Snippet { code, .. } => Source::Python(text(code)),
+            // Judged as the program that does the same, so that the same labels and rules apply.
+            Command::File(file) => {
+                let program = match file.action {
+                    FileAction::Read { .. } => "cat",
+                    FileAction::List => "ls",
+                    FileAction::Write { .. } | FileAction::Patch { .. } => "tee",
+                };
+                let path = text(&file.path);
+                Source::Argv(vec![
+                    program.into(),
+                    if path.starts_with('-') { format!("./{path}") } else { path },
+                ])
+            }
         };
         let Place { workspace, home, .. } = self.request.place.clone();
         Script { source, workspace, home, cwd: self.request.cwd.clone() }
@@ -137,8 +155,24 @@ impl Case {
     }
 }
 
+/// The mode that `peer` gets. Only an operator can loosen the policy's, and a pairing's mode is an operator's
+/// word. A policy of `none` stops every paired client.
+pub fn mode_for(asked: Option<Mode>, peer: &Peer, policy: &Policy) -> Result<Mode> {
+    let paired = peer.pairing.as_ref().and_then(|pairing| pairing.info.ceiling.mode);
+    let paired = paired.filter(|_| policy.mode != Mode::None);
+    let usual = paired.unwrap_or(policy.mode);
+    match asked {
+        Some(mode) if mode > usual && !peer.is_operator => {
+            let whose = if paired.is_some() { "this client's" } else { "the policy's" };
+            Err(Error(format!("only an operator may ask for a looser mode than {whose}")))
+        }
+        _ => Ok(asked.unwrap_or(usual)),
+    }
+}
+
 pub fn size_of_source(command: &Command) -> usize {
-    command.texts().map(|text| text.0.len()).sum()
+    let contents = if let Command::File(file) = command { file.contents() } else { Vec::new() };
+    command.texts().chain(contents).map(|text| text.0.len()).sum()
 }
 
 fn check_path(what: &str, path: &str) -> Result<()> {
@@ -150,15 +184,18 @@ fn check_path(what: &str, path: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn check_place(place: &Place) -> Result<()> {
-    for (what, name) in [("session", &place.session), ("client", &place.client)] {
-        if name.is_empty()
-            || name.len() > 128
-            || !name.chars().all(|c| c.is_alphanumeric() || "._-:@/".contains(c))
-        {
-            return Err(Error(format!("a {what}'s name is 1 to 128 letters, digits and ._-:@/")));
-        }
+pub fn check_name(what: &str, name: &str) -> Result<()> {
+    if name.is_empty()
+        || name.len() > 128
+        || !name.chars().all(|c| c.is_alphanumeric() || "._-:@/".contains(c))
+    {
+        return Err(Error(format!("a {what}'s name is 1 to 128 letters, digits and ._-:@/")));
     }
+    Ok(())
+}
+
+pub fn check_place(place: &Place) -> Result<()> {
+    check_name("session", &place.session).and(check_name("client", &place.client))?;
     check_path("the workspace", &place.workspace).and(check_path("the home folder", &place.home))
 }
 
@@ -168,7 +205,16 @@ fn check(request: &Request) -> Result<()> {
     check_path("the working directory", cwd)?;
     rights.read.iter().chain(&rights.write).try_for_each(|path| check_path("a right", path))?;
     let bytes = size_of_source(command);
-    let fault = if bytes > MAX_SOURCE {
+    let namespace = if let Command::Snippet { namespace, .. } = command { namespace.as_ref() } else { None };
+    namespace.iter().try_for_each(|name| check_name("namespace", name))?;
+    let fault = if bytes > MAX_SOURCE && matches!(command, Command::File(_)) {
+        "a file's change is limited to 1 MiB; make it in parts".into()
+    } else if namespace.is_some() && !rights.is_empty() {
+        "a namespace would keep its rights, so it gets none. Ask for them in a snippet with no namespace"
+            .into()
+    } else if request.terminal.is_some() && matches!(command, Command::Snippet { .. } | Command::File(_)) {
+        "only a script or a program can have a terminal".into()
+    } else if bytes > MAX_SOURCE {
         Refusal::TooLarge { bytes }.to_string()
     } else if command.texts().next().is_none() {
         "there is no program to run".into()
@@ -181,7 +227,7 @@ fn check(request: &Request) -> Result<()> {
         "the environment is over 1 MiB".into()
     } else if !Path::new(cwd).starts_with(&place.workspace) {
         format!("the working directory {cwd} is outside the workspace")
-    } else if rights.read.len() + rights.write.len() > MAX_RIGHTS {
+    } else if rights.each().count() > MAX_RIGHTS {
         format!("a request may ask for at most {MAX_RIGHTS} rights")
     } else if request.background && request.terminal.is_some() {
         "a background job cannot have a terminal".into()

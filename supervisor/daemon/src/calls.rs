@@ -6,8 +6,11 @@ use std::time::Duration;
 use execgate_keeper::{Answer, Question};
 use execgate_ledger::Kind;
 use execgate_protocol::frame;
-use execgate_protocol::{Board, Call, Event, OperatorCall, Outcome, Overview, Place, Quarantined, Status};
-use sandbox_profiles::{Error, Result, Step};
+use execgate_protocol::{
+    Board, Call, Event, LOOKUP_VARIABLES, OperatorCall, Outcome, Overview, Place, Quarantined, Status,
+    Welcome,
+};
+use sandbox_profiles::{Error, Result, Step, environment};
 use serde::Serialize;
 use serde_json::json;
 
@@ -50,6 +53,11 @@ impl Supervisor {
             OperatorCall::Revoke { id } => reply(
                 self.grants.revoke(&id, |grant| self.record.act(Kind::Grant, "revoked", peer.uid, grant))?,
             ),
+            OperatorCall::Pair { name, ceiling, replace } => {
+                reply(self.pair(name, ceiling, replace, peer).await?)
+            }
+            OperatorCall::Clients => reply(self.clients.list()),
+            OperatorCall::Unpair { name } => reply(self.unpair(&name, peer).await?),
             OperatorCall::Quarantine { place } => {
                 reply(self.ask_about_quarantine(place, Question::Quarantine, peer).await?)
             }
@@ -75,6 +83,14 @@ impl Supervisor {
 
     async fn answer_anyone(self: &Rc<Self>, call: Call, client: &Connection, peer: &Peer) -> Result<Event> {
         match call {
+            Call::Hello => reply(Welcome {
+                version: env!("CARGO_PKG_VERSION").into(),
+                variables: environment::default_names().chain(LOOKUP_VARIABLES).map(String::from).collect(),
+                client: peer.pairing.as_ref().map(|pairing| pairing.info.clone()),
+            }),
+            Call::Status | Call::Profiles | Call::Profile { .. } if peer.pairing.is_some() => {
+                Err(Error("a token shows only its own client's requests".into()))
+            }
             Call::Run { request, streams } => done(self.run(*request, streams, false, client, peer).await),
             Call::Attach { id, client: name, streams } => {
                 done(self.attach(&id, &name, streams, client, peer).await)
@@ -152,7 +168,7 @@ impl Supervisor {
         };
         tokio::select! {
             () = show => {}
-            () = client.closed() => {}
+            _ = client.given_up() => {}
             () = self.stopped() => {}
         }
         reply(())

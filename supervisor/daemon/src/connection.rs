@@ -3,9 +3,13 @@
 use std::cell::{Cell, RefCell};
 use std::io;
 
-use execgate_protocol::Event;
 use execgate_protocol::frame::{self, HEADER, Kind, MAX_FRAME};
+use execgate_protocol::{Event, Input};
 use tokio::net::UnixStream;
+
+pub const GONE: &str = "its client went away";
+pub const CANCELLED: &str = "its client cancelled it";
+const IDLE_BUFFER: usize = 16 << 10;
 
 pub struct Connection {
     stream: UnixStream,
@@ -24,15 +28,35 @@ impl Connection {
             if let Some(frame) = self.take_frame()? {
                 return Ok(frame);
             }
-            self.stream.readable().await?;
-            let mut incoming = self.incoming.borrow_mut();
-            incoming.reserve(4096);
-            match self.stream.try_read_buf(&mut *incoming) {
-                Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
-                Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
-                _ => {}
+            self.read_more().await?;
+        }
+    }
+
+    async fn read_more(&self) -> io::Result<()> {
+        self.stream.readable().await?;
+        let mut incoming = self.incoming.borrow_mut();
+        incoming.reserve(4096);
+        match self.stream.try_read_buf(&mut *incoming) {
+            Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
+            Err(error) if error.kind() != io::ErrorKind::WouldBlock => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Waits for the first byte of a frame. Returns false if the client hangs up instead.
+    pub async fn has_input(&self) -> bool {
+        while self.incoming.borrow().is_empty() {
+            if self.read_more().await.is_err() {
+                return false;
             }
         }
+        true
+    }
+
+    /// Gives back the memory that a large call took.
+    pub fn rest(&self) {
+        self.incoming.borrow_mut().shrink_to(IDLE_BUFFER);
+        self.outgoing.borrow_mut().shrink_to(IDLE_BUFFER);
     }
 
     fn take_frame(&self) -> io::Result<Option<(Kind, Vec<u8>)>> {
@@ -50,9 +74,14 @@ impl Connection {
         Ok(Some((kind, body)))
     }
 
-    /// Returns when the client has gone. Whatever it sends until then is dropped.
-    pub async fn closed(&self) {
-        while self.receive().await.is_ok() {}
+    /// Returns, with the reason, when the client has gone or has cancelled. Whatever else it sends is dropped.
+    pub async fn given_up(&self) -> &'static str {
+        while let Ok((kind, body)) = self.receive().await {
+            if kind == Kind::Message && matches!(serde_json::from_slice(&body), Ok(Input::Cancel)) {
+                return CANCELLED;
+            }
+        }
+        GONE
     }
 
     pub fn queue(&self, event: &Event) {

@@ -16,6 +16,7 @@ use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::time::Instant;
 
 use crate::admission::Case;
+use crate::afterword::Afterword;
 use crate::record::Ticket;
 use crate::relay::Pace;
 use crate::sessions::{Lease, Notices};
@@ -32,6 +33,7 @@ pub struct Execution {
     pub outputs: [Option<Receiver>; 2],
     /// Which of `outputs` has its complaints, and the end of those.
     pub complaints: (usize, Vec<u8>),
+    pub afterword: Option<Afterword>,
     pub pace: Pace,
     pub kept_bytes: u64,
     pub deadline: Option<Instant>,
@@ -69,7 +71,7 @@ impl Execution {
         streams: Streams,
     ) -> Result<Self> {
         let (tag, mut notices) = session.listen();
-        let (run, code) = spawn::describe(&case, tag)?;
+        let (run, code, afterword) = spawn::describe(&case, tag)?;
         let (is_background, mut ours, mut theirs) = (case.request.background, [None, None, None], Vec::new());
         let mut connect = || -> io::Result<()> {
             if run.window.is_none() {
@@ -83,6 +85,9 @@ impl Execution {
                 theirs = vec![stdin, stdout, stderr];
             }
             theirs.extend(code.map(memory_file).transpose()?.map(OwnedFd::from));
+            theirs.extend(
+                afterword.as_ref().map(|word| word.file().try_clone()).transpose()?.map(OwnedFd::from),
+            );
             Ok(())
         };
         connect().step("make the command's pipes")?;
@@ -124,6 +129,7 @@ impl Execution {
                 .timeout_ms
                 .and_then(|timeout| started.checked_add(Duration::from_millis(timeout))),
             complaints: (usize::from(outputs[1].is_some()), Vec::new()),
+            afterword,
             pace: Pace::default(),
             interruption: None,
             has_processes: true,

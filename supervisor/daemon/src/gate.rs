@@ -61,8 +61,8 @@ impl Gate {
         self.0.borrow().len()
     }
 
-    pub fn ids(&self) -> Vec<String> {
-        self.0.borrow().iter().map(|held| held.ticket.id.clone()).collect()
+    pub fn ids(&self, wanted: impl Fn(&Case) -> bool) -> Vec<String> {
+        self.0.borrow().iter().filter(|held| wanted(&held.case)).map(|held| held.ticket.id.clone()).collect()
     }
 
     pub fn get(&self, id: &str) -> Option<Rc<Held>> {
@@ -138,6 +138,7 @@ impl Supervisor {
         if *self.stopping.borrow() {
             return Err(Error("the supervisor is stopping".into()));
         }
+        case.check_pairing()?;
         self.gate.check_room(&case.key)?;
         let ticket = self.record.open_request(Kind::Request, &case, None)?;
         let granted = self.grants.families(&case.key);
@@ -281,17 +282,17 @@ impl Supervisor {
             if matches!(*held.state.borrow(), State::Waiting) {
                 let _ = client.send(&Event::Waiting(Box::new(held.card.clone()))).await;
             }
-            client.closed().await;
+            client.given_up().await
         };
-        let is_gone = tokio::select! {
+        let given_up = tokio::select! {
             biased;
-            () = attend => true,
-            _ = state.wait_for(|state| !matches!(state, State::Waiting)) => false,
-            () = tokio::time::sleep(Duration::from_millis(wait_ms)) => false,
+            reason = attend => Some(reason),
+            _ = state.wait_for(|state| !matches!(state, State::Waiting)) => None,
+            () = tokio::time::sleep(Duration::from_millis(wait_ms)) => None,
         };
         held.is_attended.set(false);
-        if is_gone {
-            self.close_card(id, Status::Cancelled, None, Some("its client went away".into()));
+        if let Some(reason) = given_up {
+            self.close_card(id, Status::Cancelled, None, Some(reason.into()));
         }
         self.unexpired(id);
         let state = held.state.borrow().clone();

@@ -1,18 +1,18 @@
 //! The operator's standing answers. Those with an expiry are saved in `grants.json`.
 
 use std::cell::RefCell;
-use std::fs;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use execgate_ledger::hex;
 use execgate_protocol::{Always, Card, GrantInfo, GrantKind, Lasts, Request, escape, now_ms};
-use sandbox_profiles::{Error, Result, Step};
+use sandbox_profiles::{Error, Result};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::admission::Case;
 use crate::gate::bound_files;
 use crate::record::random_letters;
+use crate::saved;
 use crate::sessions::SessionKey;
 
 const FORMAT: u32 = 1;
@@ -61,8 +61,7 @@ fn fingerprint(case: &Case) -> String {
         .filter(|(name, _)| case.passes(name) && !TERMINAL_VARIABLES.contains(&name.as_str()))
         .collect();
     let bound = (command, cwd, env, &rights.read, &rights.write, case.digests.get(1..));
-    let digest = Sha256::digest(serde_json::to_vec(&bound).expect("a request is plain data"));
-    digest.iter().map(|byte| format!("{byte:02x}")).collect()
+    hex(&Sha256::digest(serde_json::to_vec(&bound).expect("a request is plain data")))
 }
 
 pub fn word_exact(case: &Case, command: &str, folder: &str) -> String {
@@ -125,17 +124,7 @@ pub struct Grants {
 impl Grants {
     pub fn open(state: &Path) -> Result<Self> {
         let path = state.join("grants.json");
-        let step = format!("read the grants in {}", path.display());
-        let grants = match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            read => match serde_json::from_slice(&read.step(&step)?)
-                .step(&step)
-                .map_err(|error| error.cure("Restore the file, or remove it to start with none"))?
-            {
-                Saved { format: FORMAT, grants } => grants,
-                _ => return Err("a newer execgate wrote them").step(step),
-            },
-        };
+        let grants = saved::read(&path, "grants", FORMAT)?.map_or_else(Vec::new, |saved: Saved| saved.grants);
         Ok(Self { path, all: RefCell::new(grants) })
     }
 
@@ -181,14 +170,6 @@ impl Grants {
     fn save(&self) -> Result<()> {
         self.all.borrow_mut().retain(Grant::is_live);
         let grants = self.all.borrow().iter().filter(|grant| grant.info.session.is_none()).cloned().collect();
-        let write = || -> io::Result<()> {
-            let folder = self.path.parent().unwrap_or(&self.path);
-            let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-            draft.write_all(&serde_json::to_vec_pretty(&Saved { format: FORMAT, grants })?)?;
-            draft.as_file().sync_all()?;
-            draft.persist(&self.path)?;
-            fs::File::open(folder)?.sync_all()
-        };
-        write().step(format_args!("save {}", self.path.display()))
+        saved::write(&self.path, &Saved { format: FORMAT, grants })
     }
 }

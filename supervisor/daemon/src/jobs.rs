@@ -22,6 +22,10 @@ pub struct RunningJob {
 }
 
 impl RunningJob {
+    fn is_seen_by(&self, peer: &Peer) -> bool {
+        peer.sees(self.uid, &self.info.borrow().client)
+    }
+
     fn is_running(&self) -> bool {
         self.info.borrow().status == Status::Running
     }
@@ -48,12 +52,11 @@ impl Jobs {
     }
 
     pub fn list(&self, peer: &Peer, all: bool) -> Vec<Job> {
-        self.select(|job| (peer.is_operator || job.uid == peer.uid) && (all || job.is_running()))
+        self.select(|job| job.is_seen_by(peer) && (all || job.is_running()))
     }
 
     pub fn find(&self, id: &str, peer: &Peer) -> Result<Rc<RunningJob>> {
-        let is_it =
-            |job: &&Rc<RunningJob>| job.info.borrow().id == id && (peer.is_operator || job.uid == peer.uid);
+        let is_it = |job: &&Rc<RunningJob>| job.info.borrow().id == id && job.is_seen_by(peer);
         self.0.borrow().iter().find(is_it).cloned().ok_or_else(|| {
             Error(format!("there is no job {id}")).cure("`execgate jobs list --all` shows those there are")
         })
@@ -64,6 +67,7 @@ impl Jobs {
         let info = Job {
             id: execution.ticket.id.clone(),
             command: escape::start_of(&request.command.shown(), 1000),
+            client: request.place.client.clone(),
             workspace: request.place.workspace.clone(),
             session: request.place.session.clone(),
             started_ms: now_ms(),
@@ -105,7 +109,7 @@ impl Supervisor {
             let outcome = match outcome {
                 Some(outcome) => outcome,
                 None => {
-                    let notice = execution.log_into(&job, supervisor.stopped()).await;
+                    let notice = execution.log_into(&job, supervisor.recalled(&execution.case.peer)).await;
                     let outcome = execution.outcome(notice).await;
                     supervisor.conclude(&execution.ticket, &execution.case, outcome)
                 }
@@ -113,7 +117,7 @@ impl Supervisor {
             if execution.has_processes {
                 // A timeout is the command's, not its children's.
                 execution.deadline = None;
-                execution.log_into(&job, supervisor.stopped()).await;
+                execution.log_into(&job, supervisor.recalled(&execution.case.peer)).await;
             }
             let status = execution.interruption.as_ref().map_or(outcome.status, |(status, _)| *status);
             job.info.send_modify(|job| (job.status, job.exit_code) = (status, outcome.exit_code));

@@ -3,7 +3,9 @@
 //! Start with `pipeline.rs`. Everything runs on one thread, apart from waits for the disk.
 
 mod admission;
+mod afterword;
 mod calls;
+mod clients;
 mod connection;
 mod decision;
 mod execution;
@@ -18,6 +20,7 @@ mod pipeline;
 mod policy;
 mod record;
 mod relay;
+mod saved;
 mod screener;
 mod server;
 mod sessions;
@@ -45,6 +48,7 @@ struct Supervisor {
     sessions: sessions::Sessions,
     gate: gate::Gate,
     grants: grants::Grants,
+    clients: clients::Clients,
     jobs: jobs::Jobs,
     notifier: notify::Notifier,
     /// Fires when anything on the console's board changes.

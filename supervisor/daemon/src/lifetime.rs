@@ -8,7 +8,9 @@ use execgate_protocol::{Socket, Status};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::Supervisor;
+use crate::clients::REVOKED;
 use crate::policy::DEFAULT_IDLE;
+use crate::server::Peer;
 
 /// How long requests get to end and be recorded.
 const WINDING_DOWN: Duration = Duration::from_secs(5);
@@ -28,6 +30,21 @@ impl Supervisor {
     pub fn stopped(&self) -> impl Future<Output = ()> + use<> {
         let mut stopping = self.stopping.subscribe();
         async move { drop(stopping.wait_for(|stopping| *stopping).await) }
+    }
+
+    /// Returns, with the reason, once `peer`'s requests and jobs must end.
+    pub fn recalled(&self, peer: &Peer) -> impl Future<Output = &'static str> + use<> {
+        let (stopped, pairing) = (self.stopped(), peer.pairing.clone());
+        async move {
+            let revoked = async {
+                pairing.as_ref()?.revoked().await;
+                Some(())
+            };
+            tokio::select! {
+                () = stopped => "the supervisor was stopped",
+                Some(()) = revoked => REVOKED,
+            }
+        }
     }
 
     /// Whether there is no card, no job, and no call but `own_calls`. Each call and job holds a receiver.
@@ -53,7 +70,7 @@ pub async fn live(supervisor: &Rc<Supervisor>, stop_signal: impl Future<Output =
         () = retire_idle(supervisor) => tracing::info!("stopping, as nothing has been asked for a long time"),
     }
     supervisor.begin_stop();
-    for id in supervisor.gate.ids() {
+    for id in supervisor.gate.ids(|_| true) {
         supervisor.close_card(&id, Status::Cancelled, None, Some("the supervisor was stopped".into()));
     }
     // Lets the listeners pick up, and turn away, the clients that had connected already.

@@ -4,11 +4,11 @@ use std::rc::Rc;
 
 use execgate_keeper::{Answer, Question};
 use execgate_ledger::Kind;
-use execgate_protocol::{Checked, Class, Mode, Outcome, Request, Status, Streams, escape};
+use execgate_protocol::{Checked, Class, Command, Mode, Outcome, Request, Status, Streams, escape};
 use execgate_screen::{Needs, Part, Script, apply_rules};
 use sandbox_profiles::{Error, Result};
 
-use crate::admission::{Case, size_of_source};
+use crate::admission::{Case, mode_for, size_of_source};
 use crate::connection::Connection;
 use crate::decision::{Decision, Grounds};
 use crate::execution::Execution;
@@ -18,6 +18,8 @@ use crate::server::Peer;
 use crate::sessions::{Lease, Session};
 use crate::{Supervisor, history};
 
+/// The family of the file tools' changes. No program can have this name.
+const FILE_EDITS: &str = "(file edits)";
 const MAX_CAUSES: usize = 12;
 
 impl Supervisor {
@@ -31,6 +33,7 @@ impl Supervisor {
     ) -> Result<Outcome> {
         let policy = self.policy.current()?;
         let mut case = Case { has_stdin: streams.stdin, ..Case::admit(request, peer, &policy)? };
+        peer.pairing.iter().try_for_each(|pairing| pairing.spend())?;
         case.complete_environment(client).await?;
         let session = self.session(&case.key, peer, &case.profile).await?;
         self.screen(&mut case, &session, !yes).await?;
@@ -62,6 +65,7 @@ impl Supervisor {
         client: &Connection,
         peer: &Peer,
     ) -> Result<Outcome> {
+        let name = peer.client(name);
         match self.gate.get(id).filter(|held| held.case.peer.uid == peer.uid && held.card.client == name) {
             Some(held) => {
                 // Input could be code, and the card did not say that there would be any.
@@ -103,6 +107,15 @@ impl Supervisor {
         let screened = self.screener.screen(&script, size_of_source(&case.request.command)).await;
         drop(turn);
         case.verdict = screened.map_err(|refusal| Error(refusal.to_string()))?;
+        if let Command::File(file) = &case.request.command {
+            case.verdict.needs.programs.clear();
+            let is_plain_change = |part: &&mut Part| file.is_change() && part.findings.is_empty();
+            case.verdict
+                .parts
+                .iter_mut()
+                .filter(is_plain_change)
+                .for_each(|part| part.family = Some(FILE_EDITS.into()));
+        }
         let needs = std::mem::take(&mut case.verdict.needs);
         // In a request that acts anyway, the reads matter only to whether it asks.
         let matters = case.class() == Class::Read || (may_ask && case.mode == Mode::Ask);
@@ -181,11 +194,8 @@ impl Supervisor {
         let policy = self.policy.current()?;
         let mut verdict = case.screened.clone();
         apply_rules(&mut verdict, &policy.rules, &case.script().source);
-        let mode = case
-            .request
-            .mode
-            .filter(|mode| case.peer.is_operator || *mode <= policy.mode)
-            .unwrap_or(policy.mode);
+        let mode = mode_for(case.request.mode, &case.peer, &policy)
+            .or_else(|_| mode_for(None, &case.peer, &policy))?;
         if let Decision::Block(by, reason) =
             (Grounds { mode, verdict: &verdict, ..grounds(case, &[]) }).decide()
         {
@@ -213,6 +223,7 @@ impl Supervisor {
             if case.class() != Class::Read {
                 self.record.sync().await?;
             }
+            case.check_pairing()?;
             Execution::start(case.clone(), ticket.clone(), session, by, streams).await
         };
         let mut execution = match start.await {
@@ -228,7 +239,7 @@ impl Supervisor {
         if case.request.background {
             return self.start_job(execution);
         }
-        let outcome = execution.relay(client, self.stopped()).await;
+        let outcome = execution.relay(client, self.recalled(&case.peer)).await;
         let outcome = self.conclude(&ticket, &case, outcome);
         if execution.has_processes {
             self.keep_job(execution, &outcome);

@@ -12,7 +12,7 @@ use rustix::termios::Winsize;
 use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::time::Instant;
 
-use crate::connection::Connection;
+use crate::connection::{CANCELLED, Connection, GONE};
 use crate::execution::Execution;
 use crate::jobs::RunningJob;
 
@@ -122,7 +122,7 @@ impl Execution {
 
     /// Relays until the command exits, whoever holds its pipes then. A client that does not read slows the
     /// command down, but does not hold off its timeout.
-    pub async fn relay(&mut self, client: &Connection, stop: impl Future<Output = ()>) -> Outcome {
+    pub async fn relay(&mut self, client: &Connection, stop: impl Future<Output = &'static str>) -> Outcome {
         client.queue(&Event::Started {
             id: self.ticket.id.clone(),
             terminal: self.case.request.terminal.is_some(),
@@ -136,11 +136,19 @@ impl Execution {
             tokio::select! {
                 notice = self.notices.recv() => break notice,
                 () = &mut timeout, if is_live => self.time_out().await,
-                () = &mut stop, if is_live => self.interrupt(Status::Cancelled, "the supervisor was stopped".into()).await,
+                reason = &mut stop, if is_live => self.interrupt(Status::Cancelled, reason.into()).await,
                 flushed = client.flush(), if is_connected && !may_read => is_connected = flushed.is_ok(),
                 () = readable(&self.outputs[0], &self.pace), if may_read => client.queue_with(KINDS[0], |body| _ = self.read(0, body)),
                 () = readable(&self.outputs[1], &self.pace), if may_read => client.queue_with(KINDS[1], |body| _ = self.read(1, body)),
-                frame = client.receive(), if is_connected => is_connected = frame.is_ok_and(|frame| self.take(frame, &mut input)),
+                frame = client.receive(), if is_connected => match frame {
+                    Ok(frame) => self.take(frame, &mut input).await,
+                    Err(error) => {
+                        is_connected = false;
+                        if error.kind() == std::io::ErrorKind::InvalidData {
+                            self.interrupt(Status::Cancelled, error.to_string()).await;
+                        }
+                    }
+                },
                 written = write(&self.stdin, &input), if !input.is_empty() => match written {
                     Ok(length) if length < input.len() => drop(input.drain(..length)),
                     Ok(_) => {
@@ -152,18 +160,22 @@ impl Execution {
                 },
             }
             if was_connected && !is_connected {
-                self.interrupt(Status::Cancelled, "its client went away".into()).await;
+                self.interrupt(Status::Cancelled, GONE.into()).await;
             }
         };
         self.stdin = None;
         for (index, kind) in KINDS.into_iter().enumerate() {
             client.queue_with(kind, |body| self.drain(index, body));
         }
-        self.outcome(last_word.map(|(notice, _)| notice)).await
+        let mut outcome = self.outcome(last_word.map(|(notice, _)| notice)).await;
+        if let Some(afterword) = self.afterword.take() {
+            afterword.deliver(&mut outcome, client);
+        }
+        outcome
     }
 
-    /// Acts on a frame from the client. Returns false if it breaks the protocol.
-    fn take(&mut self, (kind, body): (Kind, Vec<u8>), input: &mut Vec<u8>) -> bool {
+    /// Acts on a frame from the client.
+    async fn take(&mut self, (kind, body): (Kind, Vec<u8>), input: &mut Vec<u8>) {
         match (kind, (kind == Kind::Message).then(|| serde_json::from_slice(&body).ok()).flatten()) {
             (Kind::Stdin, _) if input.is_empty() && !body.is_empty() => {
                 (*input, self.pace) = (body, Pace::default())
@@ -176,16 +188,22 @@ impl Execution {
                     .as_ref()
                     .inspect(|terminal| _ = rustix::termios::tcsetwinsize(terminal, size));
             }
-            _ => return false,
+            (_, Some(Input::Cancel)) => self.interrupt(Status::Cancelled, CANCELLED.into()).await,
+            _ => {
+                self.interrupt(
+                    Status::Cancelled,
+                    "its client sent a frame that is malformed or out of turn".into(),
+                )
+                .await
+            }
         }
-        true
     }
 
     /// Copies output into the job's log until the keeper's next notice, which it returns.
     pub async fn log_into(
         &mut self,
         job: &RunningJob,
-        stop: impl Future<Output = ()>,
+        stop: impl Future<Output = &'static str>,
     ) -> Option<execgate_keeper::Notice> {
         let (mut stop, mut timeout, mut buffer) = (pin!(stop), pin!(until(self.deadline)), Vec::new());
         let notice = loop {
@@ -193,7 +211,7 @@ impl Execution {
             tokio::select! {
                 notice = self.notices.recv() => break notice,
                 () = &mut timeout, if is_live => self.time_out().await,
-                () = &mut stop, if is_live => self.interrupt(Status::Cancelled, "the supervisor was stopped".into()).await,
+                reason = &mut stop, if is_live => self.interrupt(Status::Cancelled, reason.into()).await,
                 () = job.kill_order.notified(), if is_live => self.interrupt(Status::Cancelled, "it was killed as a job".into()).await,
                 () = readable(&self.outputs[0], &self.pace) => { self.read(0, &mut buffer); }
                 () = readable(&self.outputs[1], &self.pace) => { self.read(1, &mut buffer); }

@@ -1,4 +1,4 @@
-//! Accepts connections, identifies the peer and reads its opening.
+//! Accepts connections, identifies the peer and reads the opening of each call.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -6,12 +6,13 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use execgate_protocol::frame::Kind;
-use execgate_protocol::{Event, Opening, OperatorCall, PROTOCOL, Socket};
+use execgate_protocol::{Event, Input, Opening, OperatorCall, PROTOCOL, Socket};
 use sandbox_profiles::{Error, Result, Step};
 use serde::de::IgnoredAny;
 use tokio::net::{UnixListener, UnixStream};
 
 use crate::Supervisor;
+use crate::clients::Pairing;
 use crate::connection::Connection;
 
 /// How long a client has to say what it wants.
@@ -19,14 +20,27 @@ pub const PATIENCE: Duration = Duration::from_secs(10);
 /// On each socket, for each user.
 const MAX_CONNECTIONS: usize = 2048;
 
-/// Who is calling, as the kernel tells it.
-#[derive(Clone, Copy, Debug)]
+/// Who is calling, as the kernel and the call's token tell it.
+#[derive(Clone)]
 pub struct Peer {
     pub uid: u32,
     pub gid: u32,
     pub pid: Option<i32>,
     /// It came through the operator socket.
     pub is_operator: bool,
+    pub pairing: Option<Rc<Pairing>>,
+}
+
+impl Peer {
+    /// The client that it acts as: the token's, else the one that it names.
+    pub fn client<'a>(&'a self, named: &'a str) -> &'a str {
+        self.pairing.as_ref().map_or(named, |pairing| &pairing.info.name)
+    }
+
+    /// Whether it may see what this user's client has started.
+    pub fn sees(&self, uid: u32, client: &str) -> bool {
+        self.is_operator || (self.uid == uid && self.client(client) == client)
+    }
 }
 
 pub async fn accept(supervisor: Rc<Supervisor>, listener: UnixListener, socket: Socket) {
@@ -43,17 +57,16 @@ pub async fn accept(supervisor: Rc<Supervisor>, listener: UnixListener, socket: 
             }
         };
         let count = *open.borrow_mut().entry(peer.uid).and_modify(|count| *count += 1).or_insert(1);
-        let (supervisor, open, busy) = (supervisor.clone(), open.clone(), supervisor.stopping.subscribe());
+        let (supervisor, open) = (supervisor.clone(), open.clone());
         tokio::task::spawn_local(async move {
-            let last = match count <= MAX_CONNECTIONS {
+            let attended = match count <= MAX_CONNECTIONS {
                 true => attend(&supervisor, &connection, &peer).await,
                 false => Err(Error(format!("more than {MAX_CONNECTIONS} connections are open"))),
             };
-            connection.queue(&last.unwrap_or_else(|error| Event::Error(error.0)));
-            let _ = connection.flush().await;
+            if let Err(error) = attended {
+                let _ = tokio::time::timeout(PATIENCE, connection.send(&Event::Error(error.0))).await;
+            }
             open.borrow_mut().entry(peer.uid).and_modify(|count| *count -= 1);
-            supervisor.last_call.set(Instant::now());
-            drop(busy);
         });
     }
 }
@@ -65,27 +78,54 @@ fn identify(stream: &UnixStream, socket: Socket) -> std::io::Result<Peer> {
         gid: credentials.gid(),
         pid: credentials.pid(),
         is_operator: socket == Socket::Operator,
+        pairing: None,
     })
 }
 
-/// Serves one connection, up to its last event.
-async fn attend(supervisor: &Rc<Supervisor>, connection: &Connection, peer: &Peer) -> Result<Event> {
+/// Serves one call after another. An error ends the connection, as its frames can no longer be trusted.
+async fn attend(supervisor: &Rc<Supervisor>, connection: &Connection, peer: &Peer) -> Result<()> {
     let is_owner = peer.uid == rustix::process::geteuid().as_raw();
     if !is_owner && (peer.is_operator || !supervisor.system) {
         tracing::warn!(peer.uid, peer.is_operator, "refused a connection from another user");
         return Err(Error(format!("this socket is not for uid {}", peer.uid)));
     }
-    let received = tokio::select! {
-        received = tokio::time::timeout(PATIENCE, connection.receive()) => received,
-        () = supervisor.stopped() => return Ok(Event::Retiring),
-    };
-    let (Kind::Message, body) = received.step("read the call")?.step("read the call")? else {
-        return Err(Error("a connection must open with a message".into()));
-    };
+    let mut is_kept = false;
+    while !is_kept || connection.has_input().await {
+        let received = tokio::time::timeout(PATIENCE, connection.receive()).await;
+        let received = received.map_err(|_| format!("no whole message came in {PATIENCE:?}"));
+        let body = match received.step("read the call")?.step("read the call")? {
+            // Input can cross the end of the request that it was for.
+            (Kind::Stdin, _) if is_kept => continue,
+            (Kind::Message, body) if is_kept && serde_json::from_slice::<Input>(&body).is_ok() => continue,
+            (Kind::Message, body) => body,
+            _ => return Err(Error("a call must open with a message".into())),
+        };
+        // Between calls, a connection does not keep the supervisor from stopping.
+        let _busy = supervisor.stopping.subscribe();
+        let last = take_call(supervisor, connection, peer, body).await;
+        let sent = connection.send(&last.unwrap_or_else(|error| Event::Error(error.0))).await;
+        supervisor.last_call.set(Instant::now());
+        if sent.is_err() {
+            break;
+        }
+        is_kept = true;
+        connection.rest();
+    }
+    Ok(())
+}
+
+/// Serves one call, up to its last event.
+async fn take_call(
+    supervisor: &Rc<Supervisor>,
+    connection: &Connection,
+    peer: &Peer,
+    body: Vec<u8>,
+) -> Result<Event> {
     let opening = match peer.is_operator {
         true => serde_json::from_slice::<Opening<OperatorCall>>(&body),
-        false => serde_json::from_slice(&body).map(|Opening { protocol, build, call }| Opening {
+        false => serde_json::from_slice(&body).map(|Opening { protocol, build, token, call }| Opening {
             protocol,
+            token,
             build,
             call: OperatorCall::Call(call),
         }),
@@ -110,5 +150,11 @@ async fn attend(supervisor: &Rc<Supervisor>, connection: &Connection, peer: &Pee
             Error(format!("the running supervisor is another version, which speaks protocol {PROTOCOL}"));
         return Err(error.cure("Let its cards and jobs finish, or end them with `execgate stop`"));
     }
-    supervisor.answer(opening.step("understand the call")?.call, connection, peer).await
+    let Opening { token, call, .. } = opening.step("understand the call")?;
+    drop(body);
+    if token.is_some() && peer.is_operator {
+        return Err(Error("a token gives none of an operator's authority".into()));
+    }
+    let pairing = token.map(|token| supervisor.clients.identify(&token)).transpose()?;
+    supervisor.answer(call, connection, &Peer { pairing, ..peer.clone() }).await
 }

@@ -19,6 +19,7 @@ use crate::server::Peer;
 
 /// For each user. Past this, the session that has been idle longest makes room.
 const MAX_SESSIONS: usize = 256;
+const CANCELLING: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SessionKey {
@@ -164,13 +165,31 @@ impl Sessions {
         Ok(())
     }
 
-    /// Returns once every keeper, and so every jailed process, is gone.
-    pub async fn close_all(&self) {
-        let sessions: Vec<_> = self.open.borrow().values().cloned().collect();
+    /// Ends a client's sessions, once their requests have had a moment to be cancelled and recorded.
+    pub async fn close_client(&self, client: &str) {
+        let own = |key: &SessionKey| key.place.client == client;
+        let deadline = Instant::now() + CANCELLING;
+        let is_busy =
+            || self.open.borrow().iter().any(|(key, session)| own(key) && !Self::is_unused(session));
+        while is_busy() && Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        let sessions =
+            self.open.borrow_mut().extract_if(|key, _| own(key)).map(|(_, session)| session).collect();
+        Self::close(sessions).await;
+    }
+
+    async fn close(sessions: Vec<Rc<Session>>) {
         sessions.iter().for_each(|session| session.link.hang_up());
         for session in sessions {
             let _ = session.ended.subscribe().wait_for(Option::is_some).await;
         }
+    }
+
+    /// Returns once every keeper, and so every jailed process, is gone.
+    pub async fn close_all(&self) {
+        let sessions = self.open.borrow().values().cloned().collect();
+        Self::close(sessions).await;
         if let Some(mut launcher) = self.launcher.lock().await.take() {
             launcher.link.hang_up();
             let _ = launcher.process.wait().await;

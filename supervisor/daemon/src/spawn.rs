@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::path::Path;
 
-use execgate_keeper::Run;
+use execgate_keeper::{Run, Runner};
 use execgate_protocol::Command;
+use sandbox_profiles::channel::memory_file;
 use sandbox_profiles::{Result, Spawn, Step};
 
 use crate::admission::Case;
+use crate::afterword::Afterword;
 
 pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// The kernel's limit on one argument, with its final NUL. Longer code travels on descriptor 3.
@@ -16,13 +18,28 @@ const MAX_ARGUMENT: usize = 128 << 10;
 /// Never one that a command could have put on `PATH`, if the host has one of these.
 const SHELLS: [&str; 3] = ["/bin/bash", "/usr/bin/bash", "/run/current-system/sw/bin/bash"];
 
-/// The keeper's order, and any code for descriptor 3.
-pub fn describe(case: &Case, tag: u64) -> Result<(Run, Option<&[u8]>)> {
+/// bash reads this before a script whose last folder is wanted. A script's own exit trap replaces it.
+const REPORT_FOLDER: &[u8] = b"unset BASH_ENV; exec {_execgate}>&4 3<&- 4>&-
+trap '{ builtin pwd -P >&$_execgate || :; } 2>/dev/null' EXIT";
+
+/// The trap costs a fork, so a script that cannot move is spared it.
+fn may_move(script: &[u8]) -> bool {
+    ["cd", "pushd", "source", ". "]
+        .iter()
+        .any(|word| script.windows(word.len()).any(|part| part == word.as_bytes()))
+}
+
+/// The keeper's order, any code for descriptor 3, and any file for descriptor 4.
+pub fn describe(case: &Case, tag: u64) -> Result<(Run, Option<&[u8]>, Option<Afterword>)> {
     let request = &case.request;
+    let blank = || memory_file(&[]).step("make a memory file");
+    let (mut afterword, mut builtin) = (None, None);
     let (mut argv, code): (Vec<&[u8]>, _) = match &request.command {
         Command::Argv(_) => (Vec::new(), None),
         Command::Shell(script) if script.0.len() < MAX_ARGUMENT => {
-            (vec![b"bash", b"-c", b"--", &script.0], None)
+            afterword =
+                (request.report_cwd && may_move(&script.0)).then(blank).transpose()?.map(Afterword::Folder);
+            (vec![b"bash", b"-c", b"--", &script.0], afterword.as_ref().map(|_| REPORT_FOLDER))
         }
         Command::Shell(script) => {
             (vec![b"bash", b"-c", br#"eval -- "$(</dev/fd/3)" 3<&-"#], Some(&*script.0))
@@ -39,22 +56,35 @@ pub fn describe(case: &Case, tag: u64) -> Result<(Run, Option<&[u8]>)> {
             ],
             Some(&*code.0),
         ),
+        Command::Snippet { code, .. } => {
+            afterword = Some(Afterword::Figures(blank()?));
+            (vec![b"python3"], Some(&*code.0))
+        }
+        Command::File(file) => {
+            builtin = Some(serde_json::to_vec(file).step("pass the command on")?);
+            (vec![b"file"], None)
+        }
     };
     if let Command::Argv(words) | Command::Python { args: words, .. } = &request.command {
         argv.extend(words.iter().map(|word| &*word.0));
     }
-    let (program, interpreters) = match request.command {
-        Command::Shell(_) => {
-            (SHELLS.into_iter().find(|shell| Path::new(shell).exists()).unwrap_or("bash").as_bytes(), vec![])
-        }
-        Command::Argv(_) => (argv[0], vec![]),
-        Command::Python { .. } => (argv[0], vec!["python3".into(), "python".into()]),
+    let (program, runner) = match &request.command {
+        Command::Shell(_) => (
+            SHELLS.into_iter().find(|shell| Path::new(shell).exists()).unwrap_or("bash").as_bytes(),
+            Runner::AsGiven,
+        ),
+        Command::Argv(_) | Command::File(_) => (argv[0], Runner::AsGiven),
+        Command::Python { .. } => (argv[0], Runner::Python),
+        Command::Snippet { namespace, .. } => (argv[0], Runner::Snippet(namespace.clone())),
     };
 
     let passed = request.env.iter().filter(|(name, _)| case.passes(name));
     let mut env: BTreeMap<&str, &[u8]> = passed.map(|(name, value)| (&**name, &*value.0)).collect();
     env.entry("PATH").or_insert(DEFAULT_PATH.as_bytes());
     env.extend([("HOME", request.place.home.as_bytes()), ("PWD", request.cwd.as_bytes())]);
+    if let Some(Afterword::Folder(_)) = afterword {
+        env.insert("BASH_ENV", b"/dev/fd/3");
+    }
     let string = |bytes: &[u8]| CString::new(bytes).step("pass the command on");
     let spawn = Spawn {
         tag,
@@ -67,7 +97,8 @@ pub fn describe(case: &Case, tag: u64) -> Result<(Run, Option<&[u8]>)> {
         cwd: request.cwd.clone(),
         umask: request.umask & 0o777,
         terminal: request.terminal.is_some(),
+        builtin,
     };
     let window = request.terminal.map(|window| (window.rows, window.columns));
-    Ok((Run { spawn, setup: case.setup(), interpreters, window, is_planned: case.is_planned }, code))
+    Ok((Run { spawn, setup: case.setup(), runner, window, is_planned: case.is_planned }, code, afterword))
 }

@@ -76,6 +76,7 @@ fn run(layout: Layout, build: &'static str, detached: bool, system: bool) -> Res
             policy: policy::PolicyFile::new(layout.policy()),
             record: record::Record::open(&layout.ledger())?,
             grants: grants::Grants::open(&layout.state)?,
+            clients: crate::clients::Clients::open(&layout.state)?,
             gate: Default::default(),
             jobs: Default::default(),
             notifier: Default::default(),

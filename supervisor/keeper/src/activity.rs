@@ -28,6 +28,18 @@ pub struct Activity {
     settled_at: i128,
     /// The jails' threads as they slept, before the changes that are yet to be judged.
     asleep: Option<Sample>,
+    rest: Rest,
+}
+
+/// What the samples show of the jails' threads.
+#[derive(Clone, Copy, Default)]
+pub enum Rest {
+    /// None has been taken since the last command started or ended.
+    #[default]
+    Unseen,
+    Broken,
+    /// They slept from the last but one to the last.
+    Unbroken,
 }
 
 /// Each thread, with how often it has left the processor.
@@ -37,6 +49,7 @@ pub struct Sample(Vec<(i32, u64)>);
 impl Activity {
     pub fn note_open(&mut self, thread: u32) {
         self.openers.insert(thread as i32);
+        self.rest = Rest::Broken;
         let now = Instant::now();
         self.opened_and_checked = Some((now, now));
     }
@@ -53,7 +66,15 @@ impl Activity {
     }
 
     pub fn note_spawn(&mut self) {
-        self.asleep = None;
+        (self.asleep, self.rest) = (None, Rest::Unseen);
+    }
+
+    pub fn note_exit(&mut self) {
+        self.rest = Rest::Unseen;
+    }
+
+    pub fn rest(&self) -> Rest {
+        self.rest
     }
 
     /// Forgets the threads that have come out of their open.
@@ -88,6 +109,7 @@ impl Activity {
 
     /// Keeps a sample that was taken before the guard last looked.
     pub fn remember(&mut self, sample: Option<Sample>) {
+        self.rest = if sample.is_some() && sample == self.asleep { Rest::Unbroken } else { Rest::Broken };
         self.asleep = sample;
     }
 

@@ -6,10 +6,12 @@
 mod activity;
 mod calls;
 pub mod cgroups;
+mod file_tools;
 mod git;
 mod guard;
 pub mod hints;
 mod inspect;
+mod interpreters;
 mod jails;
 mod keeper;
 pub mod launcher;
@@ -24,4 +26,4 @@ mod stamps;
 mod tasks;
 mod toolchains;
 
-pub use messages::{Answer, Ended, Launch, Notice, Order, Question, Run, Setup};
+pub use messages::{Answer, Ended, Launch, Notice, Order, Question, Run, Runner, Setup};

@@ -48,12 +48,21 @@ pub enum Order {
 pub struct Run {
     pub spawn: Spawn,
     pub setup: Setup,
-    /// If not empty, the program is the first of these that the caller's own `PATH` has.
-    pub interpreters: Vec<String>,
+    pub runner: Runner,
     /// `IsPlain` has just been asked for this request, so its plan is up to date.
     pub is_planned: bool,
     /// Rows and columns.
     pub window: Option<(u16, u16)>,
+}
+
+/// What runs a command.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Runner {
+    AsGiven,
+    /// The Python on the caller's `PATH`.
+    Python,
+    /// A warm interpreter, with any namespace. The code is on descriptor 3, and figures go to 4.
+    Snippet(Option<String>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

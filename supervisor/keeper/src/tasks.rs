@@ -19,6 +19,8 @@ pub struct Task {
     pub status: Option<i32>,
     /// The request has returned, and what is left of it is a job.
     pub is_job: bool,
+    /// It is a warm interpreter, which belongs to no request.
+    pub is_resident: bool,
     /// When it was told to end.
     pub killed_at: Option<Instant>,
     /// The limit for which the keeper ended it.
@@ -37,12 +39,22 @@ impl Task {
             can_write,
             status,
             is_job: false,
+            is_resident: false,
             killed_at,
             limit,
             suspected_limit,
             had_scratch_left,
             hints,
         }
+    }
+
+    pub fn resident(jail: u64) -> Self {
+        Self { is_job: true, is_resident: true, ..Self::new(jail, true, false) }
+    }
+
+    /// Has it killed, unless it ends by itself first.
+    pub fn doom(&mut self) {
+        self.killed_at.get_or_insert_with(Instant::now);
     }
 
     pub fn hint(&mut self, hint: Hint) {

@@ -15,12 +15,21 @@ pub enum Kind {
     Grant,
     /// A file entered or left quarantine. It belongs to no request.
     Quarantine,
+    /// A client was paired or revoked. It belongs to no request.
+    Pairing,
 }
 
 impl Kind {
     /// Every kind that this version writes.
-    pub const ALL: [Self; 6] =
-        [Self::Request, Self::Decision, Self::Intent, Self::Outcome, Self::Grant, Self::Quarantine];
+    pub const ALL: [Self; 7] = [
+        Self::Request,
+        Self::Decision,
+        Self::Intent,
+        Self::Outcome,
+        Self::Grant,
+        Self::Quarantine,
+        Self::Pairing,
+    ];
 
     /// The name that is stored and hashed, so a released one never changes.
     pub const fn name(self) -> &'static str {
@@ -31,6 +40,7 @@ impl Kind {
             Self::Outcome => "outcome",
             Self::Grant => "grant",
             Self::Quarantine => "quarantine",
+            Self::Pairing => "pairing",
         }
     }
 

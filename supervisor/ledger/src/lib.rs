@@ -15,6 +15,7 @@ mod syncer;
 mod verify;
 mod writer;
 
+pub use chain::hex;
 pub use entry::{Entry, Kind, Unfinished};
 pub use error::Error;
 pub use reader::Reader;

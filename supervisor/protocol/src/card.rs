@@ -1,10 +1,11 @@
 //! The question put to the operator, and its one renderer.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Class, Finding, Rights, Severity, escape, format_duration, now_ms};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Card {
     pub id: String,
     /// All of it.
@@ -82,11 +83,9 @@ impl Card {
             add("script", Style::Plain, file);
         }
         let labelled = |part: &&String| self.findings.iter().any(|finding| finding.part == **part);
-        for part in self
-            .because
-            .iter()
-            .filter(|part| self.language != "python" && **part != self.command && !labelled(part))
-        {
+        for part in self.because.iter().filter(|part| {
+            !["python", "file"].contains(&&*self.language) && **part != self.command && !labelled(part)
+        }) {
             add("because", Style::Cause, &escape::start_of(part, 200));
         }
         for finding in &self.findings {
@@ -127,7 +126,7 @@ impl Card {
                 }
             }
             spans.push((Style::Command, escape::line(rest)));
-            let languages = ["bash", "python"];
+            let languages = ["bash", "python", "file"];
             let language = languages.into_iter().find(|name| *name == self.language).unwrap_or("command");
             Line { heading: if index == 0 { language } else { "" }, spans }
         };

@@ -16,6 +16,8 @@ pub enum Kind {
     Stdin = b'i',
     Stdout = b'o',
     Stderr = b'e',
+    /// A figure that a snippet drew, as one PNG file.
+    Figure = b'f',
 }
 
 pub fn header(kind: Kind, length: usize) -> [u8; HEADER] {
@@ -24,7 +26,7 @@ pub fn header(kind: Kind, length: usize) -> [u8; HEADER] {
 }
 
 pub fn parse_header([kind, length @ ..]: [u8; HEADER]) -> io::Result<(Kind, usize)> {
-    let kind = [Kind::Message, Kind::Stdin, Kind::Stdout, Kind::Stderr]
+    let kind = [Kind::Message, Kind::Stdin, Kind::Stdout, Kind::Stderr, Kind::Figure]
         .into_iter()
         .find(|known| *known as u8 == kind);
     let kind =

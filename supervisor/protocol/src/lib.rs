@@ -1,27 +1,33 @@
 //! The messages, frames and file locations that execgate's clients and supervisor share.
 //!
-//! A connection carries one call. The client sends an [`Opening`] and then [`Input`]s; the supervisor
+//! A connection carries one call after another. The client sends an [`Opening`] and then [`Input`]s; the supervisor
 //! sends [`Event`]s, of which `Done`, `Reply` and `Error` are the last.
 
 pub mod card;
 mod clock;
 pub mod escape;
+mod file;
 pub mod frame;
 mod kept;
 mod layout;
 mod messages;
+mod operator;
 mod outcome;
+mod pairing;
 mod request;
 mod text;
 mod verdict;
 
 pub use card::Card;
 pub use clock::{format_duration, format_time, now_ms};
+pub use file::{Edit, FileAction, FileCommand};
 pub use kept::Kept;
 pub use layout::{Layout, Socket};
 pub use messages::*;
+pub use operator::*;
 pub use outcome::{Hint, Outcome, Status};
-pub use request::{Command, LOOKUP_VARIABLES, Mode, Place, Request, Rights, Streams, Window};
+pub use pairing::{Budget, Ceiling, ClientInfo, Paired, TOKEN_VARIABLE};
+pub use request::{Command, LOOKUP_VARIABLES, Mode, Place, Request, RightKind, Rights, Streams, Window};
 pub use text::Text;
 pub use verdict::{Class, Finding, Severity};
 

@@ -1,10 +1,11 @@
 //! How a request ended.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Class;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     Exited,
@@ -22,7 +23,7 @@ pub enum Status {
     Failed,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Outcome {
     /// Absent if the request failed before it could be recorded.
     pub id: Option<String>,
@@ -41,10 +42,13 @@ pub struct Outcome {
     pub hints: Vec<Hint>,
     #[serde(default)]
     pub duration_ms: u64,
+    /// Where a script with `report_cwd` ended, if it may have moved. It is the script's own word.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub final_cwd: Option<String>,
 }
 
 /// Says that the jail is, or may be, why something failed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Hint {
     pub rule: String,
     pub message: String,
@@ -75,6 +79,7 @@ impl Outcome {
             enforced: Vec::new(),
             hints: Vec::new(),
             duration_ms: 0,
+            final_cwd: None,
         }
     }
 

@@ -2,38 +2,73 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Text;
+use crate::{FileCommand, Text};
 
 /// Variables that tell the keeper where the caller's own settings are. They never reach a jail.
 pub const LOOKUP_VARIABLES: [&str; 3] = ["XDG_CONFIG_HOME", "XDG_DATA_HOME", "GIT_CONFIG_GLOBAL"];
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Request {
     pub command: Command,
     pub place: Place,
     /// Absolute, and inside the workspace.
     pub cwd: String,
+    #[serde(default)]
     pub env: BTreeMap<String, Text>,
+    #[serde(default = "usual_umask")]
     pub umask: u32,
     /// The policy's, if absent.
     pub profile: Option<String>,
     /// The policy's, if absent. Only an operator may ask for a looser one.
     pub mode: Option<Mode>,
+    #[serde(default)]
     pub rights: Rights,
     /// No limit, if absent.
     pub timeout_ms: Option<u64>,
+    #[serde(default)]
     pub background: bool,
     /// The size of a private terminal to run on, in place of pipes.
     pub terminal: Option<Window>,
+    /// Asks for a shell script's `final_cwd`.
+    #[serde(default)]
+    pub report_cwd: bool,
+}
+
+fn usual_umask() -> u32 {
+    0o022
+}
+
+impl Request {
+    /// With no variable, right or time limit.
+    pub fn new(command: Command, place: Place, cwd: String) -> Self {
+        let (env, profile, mode, rights, timeout_ms, background, terminal, report_cwd) = Default::default();
+        let umask = usual_umask();
+        Self {
+            command,
+            place,
+            cwd,
+            env,
+            umask,
+            profile,
+            mode,
+            rights,
+            timeout_ms,
+            background,
+            terminal,
+            report_cwd,
+        }
+    }
 }
 
 /// With the calling user, this names a session.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Place {
+    /// A token overrides it.
     pub client: String,
     /// Absolute, with no link in it.
     pub workspace: String,
@@ -42,7 +77,7 @@ pub struct Place {
     pub session: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Command {
     /// A script for bash.
@@ -50,7 +85,19 @@ pub enum Command {
     /// A program and its arguments.
     Argv(Vec<Text>),
     /// `file` is the name that the code was read from. The code runs as sent, whatever the file holds by then.
-    Python { code: Text, file: Option<String>, args: Vec<Text> },
+    Python {
+        code: Text,
+        file: Option<String>,
+        #[serde(default)]
+        args: Vec<Text>,
+    },
+    /// Python as in a notebook's cell, in a warm interpreter of the project's virtualenv. The last expression's
+    /// value is printed. Snippets that name the same `namespace` share their variables.
+    Snippet {
+        code: Text,
+        namespace: Option<String>,
+    },
+    File(FileCommand),
 }
 
 impl Command {
@@ -58,7 +105,8 @@ impl Command {
         match self {
             Self::Shell(_) => "bash",
             Self::Argv(_) => "argv",
-            Self::Python { .. } => "python",
+            Self::Python { .. } | Self::Snippet { .. } => "python",
+            Self::File(_) => "file",
         }
     }
 
@@ -70,6 +118,11 @@ impl Command {
             Self::Shell(script) => script.spelled().into_owned(),
             Self::Argv(argv) => line(argv),
             Self::Python { code, file: None, args } if args.is_empty() => code.spelled().into_owned(),
+            Self::Snippet { code, namespace: None } => code.spelled().into_owned(),
+            Self::Snippet { code, namespace: Some(name) } => {
+                format!("# in the namespace {}\n{}", quote(name), code.spelled())
+            }
+            Self::File(file) => file.shown(),
             Self::Python { code, file, args } => {
                 let call = format!("# python {} {}", quote(file.as_deref().unwrap_or("-c")), line(args));
                 format!("{}\n{}", call.trim_end(), code.spelled())
@@ -81,6 +134,8 @@ impl Command {
     pub fn texts(&self) -> impl Iterator<Item = &Text> {
         let (first, rest): (_, &[Text]) = match self {
             Self::Shell(script) => (Some(script), &[]),
+            Self::Snippet { code, .. } => (Some(code), &[]),
+            Self::File(file) => (Some(&file.path), &[]),
             Self::Argv(argv) => (None, argv),
             Self::Python { code, args, .. } => (Some(code), args),
         };
@@ -98,7 +153,7 @@ pub(crate) fn quote(word: &str) -> String {
 }
 
 /// From strictest to loosest.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Mode {
     None,
@@ -107,8 +162,27 @@ pub enum Mode {
     Auto,
 }
 
+impl std::fmt::Display for Mode {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.serialize(out)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum RightKind {
+    Read,
+    Write,
+}
+
+impl std::fmt::Display for RightKind {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.serialize(out)
+    }
+}
+
 /// What a request asks for beyond its profile. Paths are absolute, with no link in them.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rights {
     pub read: Vec<String>,
@@ -116,8 +190,14 @@ pub struct Rights {
 }
 
 impl Rights {
+    /// Each right, with what it names.
+    pub fn each(&self) -> impl Iterator<Item = (RightKind, &String)> {
+        let lists = [(RightKind::Read, &self.read), (RightKind::Write, &self.write)];
+        lists.into_iter().flat_map(|(kind, list)| list.iter().map(move |name| (kind, name)))
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.read.is_empty() && self.write.is_empty()
+        self.each().next().is_none()
     }
 
     /// Each right in words.
@@ -128,7 +208,7 @@ impl Rights {
 }
 
 /// How one connection attends a request.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Streams {
     /// The client will send input. Otherwise the command's input is empty.
@@ -139,7 +219,7 @@ pub struct Streams {
     pub wait_ms: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Window {
     pub rows: u16,
     pub columns: u16,

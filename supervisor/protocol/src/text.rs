@@ -4,11 +4,20 @@ use std::borrow::Cow;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// In JSON a string, or an array of bytes if it is not UTF-8.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, JsonSchema)]
+#[schemars(with = "Written")]
 pub struct Text(pub Vec<u8>);
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "a string or an array of bytes")]
+enum Written {
+    String(String),
+    Bytes(Vec<u8>),
+}
 
 impl Text {
     /// The text, with each byte that is not UTF-8 spelled as `\xNN`.
@@ -45,12 +54,6 @@ impl Serialize for Text {
 
 impl<'de> Deserialize<'de> for Text {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        #[serde(untagged, expecting = "a string or an array of bytes")]
-        enum Written {
-            String(String),
-            Bytes(Vec<u8>),
-        }
         Ok(Self(match Written::deserialize(deserializer)? {
             Written::String(text) => text.into_bytes(),
             Written::Bytes(bytes) => bytes,

@@ -1,9 +1,10 @@
 //! What the screen says of a request.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// How much a request can do, from least to most. The strictest class of its parts wins.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Class {
     /// Only reads, inside the workspace, and ends by itself.
@@ -28,7 +29,7 @@ impl Class {
 }
 
 /// How a label bears on the class.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Severity {
     /// Shown on the card; the class stays `act`.
@@ -48,7 +49,7 @@ impl Severity {
 }
 
 /// One label on one part of a script.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     pub label: String,
     pub severity: Severity,

@@ -28,6 +28,7 @@ impl Keeper<'_> {
             let is_caught_up = self.absorb(Instant::now());
             self.activity.remember(sample.filter(|_| is_caught_up));
         }
+        self.retire_unused();
         self.reap();
         // With no command in the foreground, a new hidden file is nobody's work in progress.
         if !self.tasks.is_empty()
@@ -82,6 +83,7 @@ impl Keeper<'_> {
             Notice::Ended(tag, task.end(status, lives))
         };
         if !lives {
+            self.activity.note_exit();
             self.tasks.remove(&tag);
         }
         self.tell(&notice);
@@ -93,7 +95,8 @@ impl Keeper<'_> {
         else {
             return;
         };
-        let sole = self.tasks.keys().next().copied().filter(|_| self.tasks.len() == 1);
+        let mut requests = self.tasks.iter().filter(|(_, task)| !task.is_resident).map(|(tag, _)| *tag);
+        let sole = requests.next().filter(|_| requests.next().is_none());
         match breach.culprit.or(sole).and_then(|tag| self.tasks.get_mut(&tag)) {
             Some(task) => (task.limit, task.killed_at) = (Some(breach.hint), Some(Instant::now())),
             None => self.tasks.values_mut().for_each(|task| task.suspected_limit = Some(breach.hint.clone())),
@@ -107,6 +110,7 @@ impl Keeper<'_> {
     /// Ends a jail, with every task in it.
     pub(super) fn lose_jail(&mut self, id: u64, why: &Error) {
         self.jails.remove(id);
+        self.interpreters.retain(|known| known.jail != id);
         // The kernel may have picked the first process when memory ran out.
         self.check_limits(&self.census());
         if self.is_suspect {

@@ -2,13 +2,13 @@
 
 mod alarm;
 mod lifecycle;
+mod snippets;
 mod workspace;
 
 use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -17,9 +17,10 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use sandbox_profiles::channel::Channel;
 use sandbox_profiles::{Error, Profile, Report, Result, Step, SyscallTable, sys};
 
-use crate::activity::Activity;
+use crate::activity::{Activity, Rest};
 use crate::cgroups::Cgroup;
 use crate::guard::{Guard, Rules, quarantine};
+use crate::interpreters::{self, Interpreter};
 use crate::jails::Jails;
 use crate::limits::Meter;
 use crate::planner::Planner;
@@ -28,11 +29,15 @@ use crate::resolve::Identity;
 use crate::site::Site;
 use crate::stage::Stage;
 use crate::tasks::Task;
-use crate::{Answer, Launch, Notice, Order, Question, Run, calls, git, hints, inspect};
+use crate::{Answer, Launch, Notice, Order, Question, Run, Runner, calls, git, hints, inspect};
 
 /// How often the keeper looks at a session that has processes, and at one that it is killing.
 const TICK: Duration = Duration::from_millis(100);
 const QUICK_TICK: Duration = Duration::from_millis(5);
+/// And at one that has only interpreters, all asleep.
+const SLOW_TICK: Duration = Duration::from_secs(5);
+
+const STARTING: &str = "start the command in its jail";
 
 struct Keeper<'a> {
     supervisor: &'a Channel,
@@ -55,6 +60,7 @@ struct Keeper<'a> {
     planned_view: Option<(crate::Setup, u64)>,
     jails: Jails,
     tasks: BTreeMap<u64, Task>,
+    interpreters: Vec<Interpreter>,
     activity: Activity,
     /// A change that the guard has yet to see could be a jail's.
     is_suspect: bool,
@@ -68,6 +74,7 @@ enum Source {
     Changes,
     Report(u64),
     Call(u64),
+    Interpreter(u64),
 }
 
 pub fn serve(launch: &Launch, supervisor: &Channel, cgroup: &Cgroup, table: &SyscallTable) -> Result<()> {
@@ -89,6 +96,7 @@ pub fn serve(launch: &Launch, supervisor: &Channel, cgroup: &Cgroup, table: &Sys
         planned_view: None,
         jails: Jails::default(),
         tasks: BTreeMap::new(),
+        interpreters: Vec::new(),
         activity: Activity::default(),
         is_suspect: false,
         next_tick: None,
@@ -115,6 +123,7 @@ impl Keeper<'_> {
                     Source::Changes => self.follow_changes(),
                     Source::Call(jail) => self.answer_call(jail),
                     Source::Report(jail) => self.hear(jail),
+                    Source::Interpreter(tag) => self.hear_interpreter(tag),
                 }
             }
             while let Some((_, report)) = self.jails.deferred.pop_front() {
@@ -129,16 +138,30 @@ impl Keeper<'_> {
             if let Some(fault) = self.guard.as_mut().and_then(|guard| guard.fault.take()) {
                 self.end_jails(&Error(fault));
             }
-            let pause =
-                if self.tasks.values().any(|task| task.killed_at.is_some()) { QUICK_TICK } else { TICK };
-            let due = Instant::now() + pause;
+            let due = Instant::now() + self.pause();
             self.next_tick = (self.is_suspect || !self.tasks.is_empty())
                 .then(|| self.next_tick.map_or(due, |old| old.min(due)));
         }
     }
 
+    fn pause(&self) -> Duration {
+        let only_interpreters = !self.tasks.is_empty() && self.tasks.values().all(|task| task.is_resident);
+        match self.activity.rest() {
+            _ if self.tasks.values().any(|task| task.killed_at.is_some()) => QUICK_TICK,
+            // Until they have been seen asleep, the user's own changes could be taken for theirs.
+            Rest::Unseen if only_interpreters => QUICK_TICK,
+            Rest::Unbroken if only_interpreters => SLOW_TICK,
+            _ => TICK,
+        }
+    }
+
     fn wait(&self) -> io::Result<Vec<Source>> {
         let mut sources: Vec<(Source, BorrowedFd)> = Vec::new();
+        sources.extend(
+            self.interpreters
+                .iter()
+                .filter_map(|known| Some((Source::Interpreter(known.tag), known.channel()?))),
+        );
         for kept in &self.jails.all {
             sources.extend(
                 kept.jail.listener.as_ref().map(|listener| (Source::Call(kept.id), listener.as_fd())),
@@ -178,6 +201,7 @@ impl Keeper<'_> {
                 }
             }
             Order::Kill(tag) => {
+                self.withdraw_snippet(tag);
                 let census = self.census();
                 self.tasks.entry(tag).and_modify(|task| task.terminate(tag, &census));
             }
@@ -191,7 +215,7 @@ impl Keeper<'_> {
 
     fn start(
         &mut self,
-        Run { mut spawn, setup, interpreters, window, is_planned }: Run,
+        Run { mut spawn, setup, runner, window, is_planned }: Run,
         mut descriptors: Vec<OwnedFd>,
     ) -> Result<()> {
         let planned = self
@@ -206,13 +230,14 @@ impl Keeper<'_> {
         if !setup.view {
             self.stage.refresh_caches();
         }
-        if !interpreters.is_empty() {
-            let found = interpreters
-                .iter()
-                .find_map(|name| which::which_in(name, setup.variables.get("PATH"), &spawn.cwd).ok());
-            let found = found.ok_or_else(|| Error(format!("PATH has no {}", interpreters.join(" or "))))?;
-            spawn.program = CString::new(found.into_os_string().into_vec()).step("name the interpreter")?;
-            spawn.argv[0] = spawn.program.clone();
+        let path = setup.variables.get("PATH");
+        match runner {
+            Runner::AsGiven => {}
+            Runner::Python => interpreters::choose(&mut spawn, None, path)?,
+            Runner::Snippet(_) => {
+                let own = interpreters::of_project(spawn.cwd.as_ref(), &self.site.workspace);
+                interpreters::choose(&mut spawn, own, path)?
+            }
         }
         spawn.env.extend(CString::new(git::settings::variable()));
         let jail = self.jails.get(id).ok_or_else(|| Error("the jail was lost".into()))?;
@@ -225,11 +250,20 @@ impl Keeper<'_> {
             descriptors.splice(..0, streams.step("open a terminal in the jail")?);
             master = Some(near);
         }
-        let tag = spawn.tag;
-        jail.spawn(spawn, descriptors).step("start the command in its jail")?;
-
-        let (limits, abi) = (jail.plan.limits, jail.landlock_abi);
-        self.tasks.insert(tag, Task::new(id, !setup.view, !self.stage.is_scratch_full()));
+        let (tag, limits, abi) = (spawn.tag, jail.plan.limits, jail.landlock_abi);
+        let mut task = Task::new(id, !setup.view, !self.stage.is_scratch_full());
+        match runner {
+            Runner::Snippet(namespace) if setup.rights.is_empty() => self
+                .start_snippet(id, namespace, spawn, descriptors)?
+                .into_iter()
+                .for_each(|hint| task.hint(hint)),
+            // Nothing stays warm in a jail that has one request's rights.
+            Runner::Snippet(_) => {
+                jail.spawn(interpreters::with_driver(spawn, "once"), descriptors).step(STARTING)?
+            }
+            Runner::AsGiven | Runner::Python => jail.spawn(spawn, descriptors).step(STARTING)?,
+        }
+        self.tasks.insert(tag, task);
         if !setup.view {
             self.is_suspect = true;
             self.activity.note_spawn();
@@ -333,12 +367,18 @@ impl Keeper<'_> {
         match report {
             Report::Spawned => {}
             Report::Failed { tag, why } => {
+                for (spawn, _) in
+                    self.interpreters.extract_if(.., |known| known.tag == tag).flat_map(|dead| dead.waiting)
+                {
+                    self.jails.deferred.push_back((0, Report::Failed { tag: spawn.tag, why: why.clone() }));
+                }
                 if self.tasks.remove(&tag).is_some() {
                     self.tell(&Notice::Failed(tag, Error(why)));
                 }
             }
             Report::Exited { tag, status } => {
                 self.tasks.entry(tag).and_modify(|task| task.status = Some(status));
+                self.bury(tag, status);
                 self.reap();
             }
         }

@@ -14,7 +14,7 @@ use crate::guard::covers::{self, Kind};
 use crate::guard::{Guard, IsHosts, Rules};
 use crate::planner::Planner;
 use crate::resolve::Facts;
-use crate::{Notice, Setup, git};
+use crate::{Notice, Setup, file_tools, git};
 
 /// How long the guard may hold up the loop, and how long a request waits for the workspace to hold still.
 const SLICE: Duration = Duration::from_millis(20);
@@ -66,7 +66,9 @@ impl Keeper<'_> {
         }
         // The first scan runs while the new process builds its root.
         let (table, cgroup) = (self.table, self.cgroup);
-        let jail = Jail::start((*plan).clone(), table, &cgroup.entrances(), || drop(self.ensure_guard()))?;
+        let jail = Jail::start((*plan).clone(), table, &cgroup.entrances(), file_tools::perform, || {
+            drop(self.ensure_guard())
+        })?;
         Ok(self.jails.add(jail, !setup.rights.is_empty()))
     }
 
@@ -103,8 +105,9 @@ impl Keeper<'_> {
                 .all
                 .iter()
                 .map(|kept| kept.id)
-                .filter(|id| self.tasks.values().all(|task| task.jail != *id));
-            idle.collect::<Vec<_>>().into_iter().for_each(|id| self.jails.remove(id));
+                .filter(|id| self.tasks.values().all(|task| task.jail != *id || task.is_resident));
+            let why = Error("the profile has changed".into());
+            idle.collect::<Vec<_>>().into_iter().for_each(|id| self.lose_jail(id, &why));
             (self.guard, self.guarded) = (None, Some(guarded));
         }
         if !self.jails.all.is_empty() {

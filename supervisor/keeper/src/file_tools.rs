@@ -1,0 +1,175 @@
+//! Reading, listing, writing and patching a file. This runs inside a jail, under every layer.
+
+use std::ffi::OsStr;
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
+
+use execgate_protocol::{Edit, FileAction, FileCommand, escape};
+use memchr::memmem;
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+
+const MAX_PATCHED: usize = 64 << 20;
+
+/// Carries out a `FileCommand` given as JSON, and returns the exit status.
+pub fn perform(order: &[u8]) -> i32 {
+    let Ok(FileCommand { path, action }) = serde_json::from_slice(order) else { return 126 };
+    let shown = escape::line(&path.spelled());
+    let path = Path::new(OsStr::from_bytes(&path.0));
+    let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    let (verb, done) = match action {
+        FileAction::Read { skip, lines } => ("read", read(path, skip, lines, &mut out)),
+        FileAction::List => ("list", list(path, &mut out)),
+        FileAction::Write { content } => ("write", write(path, &content.0)),
+        FileAction::Patch { edits } => ("patch", patch(path, &edits)),
+    };
+    match done.and(out.flush()) {
+        Ok(()) => 0,
+        Err(error) => {
+            eprintln!("cannot {verb} '{shown}': {error}");
+            1
+        }
+    }
+}
+
+/// This process is a copy of the jail's first one, whose memory and descriptors `/proc/self` would show.
+fn open(path: &Path, access: OFlags) -> io::Result<File> {
+    let flags = access | OFlags::NONBLOCK | OFlags::NOCTTY;
+    let file = File::from(rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS)?);
+    let kind = file.metadata()?.file_type();
+    if kind.is_dir() {
+        return Err(io::ErrorKind::IsADirectory.into());
+    }
+    if !kind.is_file() || rustix::fs::fstatfs(&file)?.f_type == rustix::fs::PROC_SUPER_MAGIC {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    Ok(file)
+}
+
+fn read(path: &Path, skip: u64, lines: Option<u64>, out: &mut impl Write) -> io::Result<()> {
+    let mut file = BufReader::with_capacity(64 << 10, open(path, OFlags::RDONLY)?);
+    for skipped in 0..skip {
+        if file.skip_until(b'\n')? == 0 {
+            return Err(io::Error::other(format!("it has only {skipped} lines")));
+        }
+    }
+    let mut left = lines.unwrap_or(u64::MAX);
+    while left > 0 {
+        let chunk = file.fill_buf()?;
+        let last = memchr::memchr_iter(b'\n', chunk).find(|_| {
+            left -= 1;
+            left == 0
+        });
+        let length = last.map_or(chunk.len(), |last| last + 1);
+        if length == 0 {
+            break;
+        }
+        out.write_all(&chunk[..length])?;
+        file.consume(length);
+    }
+    Ok(())
+}
+
+fn list(path: &Path, out: &mut impl Write) -> io::Result<()> {
+    let named =
+        |entry: io::Result<fs::DirEntry>| entry.map(|entry| (entry.file_name(), entry.path().is_dir()));
+    let mut entries = fs::read_dir(path)?.map(named).collect::<io::Result<Vec<_>>>()?;
+    entries.sort();
+    for (name, is_folder) in entries {
+        // A line break in a name would pass for the start of another.
+        let name = name.as_bytes().split(|&byte| byte == b'\n').collect::<Vec<_>>().join(&br"\n"[..]);
+        out.write_all(&[&name[..], if is_folder { b"/\n" } else { b"\n" }].concat())?;
+    }
+    Ok(())
+}
+
+/// A failure, such as a full disk, leaves the old content. A link stays a link.
+fn write(path: &Path, content: &[u8]) -> io::Result<()> {
+    let mut old = match open(path, OFlags::WRONLY) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            path.parent().map_or(Ok(()), fs::create_dir_all)?;
+            return fs::write(path, content);
+        }
+        opened => opened?,
+    };
+    let (facts, real) = (old.metadata()?, path.canonicalize()?);
+    let is_replaceable = facts.nlink() == 1 && facts.uid() == rustix::process::getuid().as_raw();
+    let draft = real.parent().filter(|_| is_replaceable).map(tempfile::NamedTempFile::new_in);
+    let Some(Ok(mut draft)) = draft else {
+        // Replacing it would cut its other names off or change its owner, or only the file itself is granted.
+        // What is beyond the old end goes first, as only that part can lack room.
+        let kept = content.len().min(facts.len() as usize);
+        std::os::unix::fs::FileExt::write_all_at(&old, &content[kept..], kept as u64)
+            .inspect_err(|_| _ = old.set_len(facts.len()))?;
+        return old.write_all(&content[..kept]).and(old.set_len(content.len() as u64));
+    };
+    draft.write_all(content)?;
+    draft.as_file().set_permissions(Permissions::from_mode(facts.mode() & 0o777))?;
+    Ok(draft.persist(real).map(drop)?)
+}
+
+fn patch(path: &Path, edits: &[Edit]) -> io::Result<()> {
+    let mut content = Vec::new();
+    // Opened for writing too, so that a hidden or protected file fails as that, and not as a missing text.
+    open(path, OFlags::RDWR)?.take(MAX_PATCHED as u64 + 1).read_to_end(&mut content)?;
+    for (index, edit) in edits.iter().enumerate() {
+        content = edited(&content, edit)
+            .map_err(|fault| io::Error::other(format!("edit {}: {fault}. Nothing was changed", index + 1)))?;
+    }
+    write(path, &content)
+}
+
+fn edited(content: &[u8], Edit { old, new, all }: &Edit) -> Result<Vec<u8>, String> {
+    // Models write LF whatever the file has.
+    let breaks = memchr::memchr_iter(b'\n', content).count();
+    let is_crlf = breaks > 0 && memmem::find_iter(content, b"\r\n").count() == breaks;
+    let [old, new] = [&old.0, &new.0].map(|text| match is_crlf && !text.contains(&b'\r') {
+        true => text.split(|&byte| byte == b'\n').collect::<Vec<_>>().join(&b"\r\n"[..]),
+        false => text.clone(),
+    });
+    if old.is_empty() {
+        return Err("the text to replace is empty".into());
+    }
+    let places: Vec<_> = memmem::find_iter(content, &old).collect();
+    let first = *places.first().ok_or("the text to replace is not in the file")?;
+    if !all && memmem::find(&content[first + 1..], &old).is_some() {
+        return Err(
+            "the text to replace is in the file more than once; give more of what surrounds it".into()
+        );
+    }
+    if content.len().max(content.len() - places.len() * old.len() + places.len() * new.len()) > MAX_PATCHED {
+        return Err(format!("the file would be over the limit of {} MiB", MAX_PATCHED >> 20));
+    }
+    let (mut result, mut done) = (Vec::with_capacity(content.len()), 0);
+    for place in places {
+        result.extend(&content[done..place]);
+        result.extend(&new);
+        done = place + old.len();
+    }
+    result.extend(&content[done..]);
+    Ok(result)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn edit(content: &str, old: &str, new: &str, all: bool) -> Result<String, String> {
+        let edit = Edit { old: old.into(), new: new.into(), all };
+        edited(content.as_bytes(), &edit).map(|bytes| String::from_utf8(bytes).unwrap())
+    }
+
+    #[test]
+    fn an_edit_is_made_only_where_it_is_certain() {
+        assert_eq!(edit("a b a", "b", "c", false).unwrap(), "a c a");
+        assert_eq!(edit("a b a", "a", "", true).unwrap(), " b ");
+        assert_eq!(edit("a\r\nb\r\n", "a\nb", "x\ny\nz", false).unwrap(), "x\r\ny\r\nz\r\n");
+        for (content, old, fault) in
+            [("aaa", "aa", "more than once"), ("a", "b", "not in"), ("a", "", "empty")]
+        {
+            assert!(edit(content, old, "x", false).unwrap_err().contains(fault), "{content} {old}");
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! The calls on the operator's socket, and their answers. They may change from one version to the next.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Call, Ceiling, Class, Job, Place, Request, Status, Streams};
+
+/// What the operator socket takes.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum OperatorCall {
+    /// A call with the operator's authority: any mode, and everyone's jobs.
+    Call(Call),
+    /// A request that is approved as it is made.
+    RunApproved {
+        request: Box<Request>,
+        streams: Streams,
+    },
+    Pending,
+    Card {
+        id: String,
+    },
+    Approve {
+        id: String,
+        always: Option<Always>,
+    },
+    Deny {
+        id: String,
+        reason: Option<String>,
+    },
+    Grants,
+    Revoke {
+        id: String,
+    },
+    /// Replies with `Paired`. With `replace`, a client of the same name is revoked.
+    Pair {
+        name: String,
+        ceiling: Ceiling,
+        replace: bool,
+    },
+    Clients,
+    Unpair {
+        name: String,
+    },
+    Quarantine {
+        place: Place,
+    },
+    Release {
+        place: Place,
+        id: String,
+    },
+    LedgerList {
+        limit: usize,
+    },
+    LedgerShow {
+        id: String,
+    },
+    LedgerVerify,
+    /// A `Board` now, and another after each change.
+    Watch,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Always {
+    pub kind: GrantKind,
+    pub lasts: Lasts,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GrantKind {
+    Exact,
+    Family,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Lasts {
+    Session,
+    Seconds(u64),
+}
+
+impl Default for Lasts {
+    fn default() -> Self {
+        Self::Seconds(7 * 24 * 60 * 60)
+    }
+}
+
+impl std::fmt::Display for Lasts {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Session => write!(out, "for this session"),
+            Self::Seconds(seconds) => write!(out, "for {}", crate::format_duration(*seconds)),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GrantInfo {
+    pub id: String,
+    pub kind: GrantKind,
+    pub workspace: String,
+    pub wording: String,
+    /// Set if the grant ends with this session.
+    pub session: Option<String>,
+    pub expires_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Quarantined {
+    pub id: String,
+    /// Where the jail put it.
+    pub path: String,
+    pub time_ms: u64,
+    pub reason: String,
+    /// Where its content lies now.
+    pub stored_at: String,
+}
+
+/// One line of the console's history.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Recent {
+    pub id: String,
+    pub command: String,
+    pub time_ms: u64,
+    pub status: Status,
+    pub exit_code: Option<i32>,
+}
+
+/// All that the console shows.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Board {
+    /// Every waiting request, in the order in which to answer them.
+    pub waiting: Vec<Queued>,
+    pub jobs: Vec<Job>,
+    /// Newest first.
+    pub recent: Vec<Recent>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Queued {
+    pub id: String,
+    pub class: Class,
+    /// The start of it.
+    pub command: String,
+}
