@@ -12,26 +12,21 @@ use serde_json::{Value, json};
 use crate::process::{Launch, Running, TIME_LIMIT};
 use crate::requests::{assert_contains, assert_fields, assert_lacks, text};
 use crate::user::{User, have_root};
+use crate::wire::frame;
 use crate::world::World;
 
 const SOCKETS: [&str; 2] = ["run/request.sock", "run/operator.sock"];
-
-fn frame(kind: u8, body: &[u8]) -> Vec<u8> {
-    [&[kind][..], &u32::try_from(body.len()).unwrap().to_be_bytes(), body].concat()
-}
 
 fn opening(call: Value) -> Vec<u8> {
     frame(b'm', json!({"protocol": 1, "call": call}).to_string().as_bytes())
 }
 
 /// Sends the bytes, and returns all that comes back before the supervisor hangs up.
-fn exchange(world: &World, socket: &str, bytes: &[u8], hang_up: bool) -> String {
+fn exchange(world: &World, socket: &str, bytes: &[u8]) -> String {
     let mut stream = UnixStream::connect(world.execgate_home.join(socket)).unwrap();
     stream.set_read_timeout(Some(TIME_LIMIT)).unwrap();
     stream.write_all(bytes).unwrap();
-    if hang_up {
-        stream.shutdown(Shutdown::Write).unwrap();
-    }
+    stream.shutdown(Shutdown::Write).unwrap();
     let mut answer = Vec::new();
     if let Err(error) = stream.read_to_end(&mut answer) {
         assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset);
@@ -65,7 +60,7 @@ fn bad_frames_get_an_error_and_harm_nothing() {
     let world = World::for_current_user();
     let held = world.hold(&[], "touch f");
     let supervisor = world.supervisor();
-    assert_contains(&exchange(&world, SOCKETS[0], &opening(json!("status")), false), "uptime_secs");
+    assert_contains(&exchange(&world, SOCKETS[0], &opening(json!("status"))), "uptime_secs");
     let deep = format!("{{\"protocol\":1,\"call\":{}", "[".repeat(100_000));
     for socket in SOCKETS {
         for bytes in [
@@ -79,10 +74,10 @@ fn bad_frames_get_an_error_and_harm_nothing() {
             opening(json!("no_such_call")),
             opening(json!({"run": {}})),
         ] {
-            assert_contains(&exchange(&world, socket, &bytes, false), "{\"error\":");
+            assert_contains(&exchange(&world, socket, &bytes), "{\"error\":");
         }
         for cut_short in [&b""[..], b"m\0", b"m\0\0\0\x10{"] {
-            assert_lacks(&exchange(&world, socket, cut_short, true), "reply");
+            assert_lacks(&exchange(&world, socket, cut_short), "reply");
         }
     }
     let _silent = SOCKETS.map(|socket| UnixStream::connect(world.execgate_home.join(socket)).unwrap());
@@ -95,26 +90,23 @@ fn bad_frames_get_an_error_and_harm_nothing() {
 fn the_request_socket_takes_no_operators_call() {
     let world = World::for_current_user();
     let approve = opening(json!({"approve": {"id": world.hold(&[], "touch f"), "always": null}}));
-    assert_contains(&exchange(&world, SOCKETS[0], &approve, false), "{\"error\":");
+    assert_contains(&exchange(&world, SOCKETS[0], &approve), "{\"error\":");
     assert_eq!(world.list(&["pending"]).len(), 1);
-    assert_contains(&exchange(&world, SOCKETS[1], &approve, false), "{\"reply\":");
+    assert_contains(&exchange(&world, SOCKETS[1], &approve), "{\"reply\":");
     assert_eq!(world.list(&["pending"]).len(), 0);
 }
 
 #[test]
 fn the_request_socket_takes_no_looser_mode() {
     let world = World::for_current_user();
-    world.jail("true").succeeded();
-    let place =
-        json!({"client": "raw", "workspace": world.workspace, "home": world.home, "session": "default"});
-    let request = json!({
-        "command": {"shell": "touch f"}, "place": place, "cwd": world.workspace, "env": {}, "umask": 18,
-        "mode": "auto", "rights": {}, "background": false,
-    });
-    let run = json!({"run": {"request": request, "streams": {}}});
-    assert_contains(&exchange(&world, SOCKETS[0], &opening(run.clone()), false), "only an operator");
+    let mut wire = world.wire();
+    let mut request = wire.request.clone();
+    (request["command"], request["mode"]) = (json!({"shell": "touch f"}), json!("auto"));
+    let run = json!({"run": {"request": request}});
+    assert_contains(text(&wire.call(run.clone())["reason"]), "only an operator");
     assert!(!world.has("f"));
-    assert_contains(&exchange(&world, SOCKETS[1], &opening(json!({"call": run})), false), "exited");
+    wire.stream = UnixStream::connect(world.execgate_home.join(SOCKETS[1])).unwrap();
+    assert_eq!(wire.call(json!({"call": run}))["status"], "exited");
     assert!(world.has("f"));
 }
 
@@ -152,7 +144,7 @@ fn a_client_does_not_trust_another_users_supervisor() {
     ours.set_env("EXECGATE_HOME", &theirs.execgate_home);
     assert_contains(&ours.jail("true").exited(125).stderr, &format!("served by uid {}", theirs.user.uid));
     for socket in SOCKETS {
-        assert_contains(&exchange(&theirs, socket, b"", false), "not for uid 0");
+        assert_contains(&exchange(&theirs, socket, b""), "not for uid 0");
     }
 }
 

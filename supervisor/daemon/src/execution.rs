@@ -71,7 +71,7 @@ impl Execution {
         streams: Streams,
     ) -> Result<Self> {
         let (tag, mut notices) = session.listen();
-        let (run, code, afterword) = spawn::describe(&case, tag)?;
+        let spawn::Description { run, code, afterword } = spawn::describe(&case, tag)?;
         let (is_background, mut ours, mut theirs) = (case.request.background, [None, None, None], Vec::new());
         let mut connect = || -> io::Result<()> {
             if run.window.is_none() {

@@ -29,8 +29,15 @@ fn may_move(script: &[u8]) -> bool {
         .any(|word| script.windows(word.len()).any(|part| part == word.as_bytes()))
 }
 
-/// The keeper's order, any code for descriptor 3, and any file for descriptor 4.
-pub fn describe(case: &Case, tag: u64) -> Result<(Run, Option<&[u8]>, Option<Afterword>)> {
+pub struct Description<'a> {
+    pub run: Run,
+    /// For descriptor 3.
+    pub code: Option<&'a [u8]>,
+    /// For descriptor 4.
+    pub afterword: Option<Afterword>,
+}
+
+pub fn describe(case: &Case, tag: u64) -> Result<Description<'_>> {
     let request = &case.request;
     let blank = || memory_file(&[]).step("make a memory file");
     let (mut afterword, mut builtin) = (None, None);
@@ -100,5 +107,9 @@ pub fn describe(case: &Case, tag: u64) -> Result<(Run, Option<&[u8]>, Option<Aft
         builtin,
     };
     let window = request.terminal.map(|window| (window.rows, window.columns));
-    Ok((Run { spawn, setup: case.setup(), runner, window, is_planned: case.is_planned }, code, afterword))
+    Ok(Description {
+        run: Run { spawn, setup: case.setup(), runner, window, is_planned: case.is_planned },
+        code,
+        afterword,
+    })
 }

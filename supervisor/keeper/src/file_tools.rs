@@ -9,7 +9,7 @@ use std::path::Path;
 
 use execgate_protocol::{Edit, FileAction, FileCommand, escape};
 use memchr::memmem;
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::{Mode, OFlags};
 
 const MAX_PATCHED: usize = 64 << 20;
 
@@ -37,7 +37,7 @@ pub fn perform(order: &[u8]) -> i32 {
 /// This process is a copy of the jail's first one, whose memory and descriptors `/proc/self` would show.
 fn open(path: &Path, access: OFlags) -> io::Result<File> {
     let flags = access | OFlags::NONBLOCK | OFlags::NOCTTY;
-    let file = File::from(rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS)?);
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
     let kind = file.metadata()?.file_type();
     if kind.is_dir() {
         return Err(io::ErrorKind::IsADirectory.into());

@@ -215,7 +215,8 @@ def serve_fresh(keeper: _socket.socket, restarted: "list[str]") -> None:
     _signal.signal(_signal.SIGCHLD, lambda *_: None)
     _signal.set_wakeup_fd(bell)
     # The compiler sets itself up on first use, which no snippet should pay for.
-    compile(compile("0", "", "exec", _ast.PyCF_ONLY_AST), "", "exec")
+    warm: Any = compile("0", "", "exec", _ast.PyCF_ONLY_AST)
+    compile(warm, "", "exec")
     sys.path_importer_cache.clear()
     gc.freeze()
     while True:
@@ -225,7 +226,7 @@ def serve_fresh(keeper: _socket.socket, restarted: "list[str]") -> None:
                 break
             if pid in children:
                 keeper.send(f"ended {children.pop(pid)} {status}".encode())
-        if alarm in select.select([keeper, alarm], [], [])[0]:
+        if alarm in select.select([keeper.fileno(), alarm], [], [])[0]:
             os.read(alarm, 4096)
             continue
         if installed != [stamp(path) for path in SITES]:
