@@ -1,11 +1,177 @@
-//! `execgate setup`.
+//! `execgate setup`: pairs an assistant and points its settings at execgate, or undoes that.
 
-use execgate_client::{Client, Error, Result};
+mod assistants;
+mod document;
+mod editor;
+mod files;
+mod json;
+mod plan;
+mod record;
+mod toml;
+
+use std::fs::{DirBuilder, File};
+use std::io::{self, IsTerminal, Write};
+use std::os::unix::fs::DirBuilderExt;
+
+use execgate_client::options::CeilingOptions;
+use execgate_client::{Client, Error, Result, cannot};
+use execgate_protocol::{Call, Ceiling, ClientInfo, Job, OperatorCall, Paired, escape, now_ms};
+use rustix::termios::{QueueSelector, tcflush};
+
+use crate::assistants::Assistant;
+use crate::plan::Plan;
+
+/// Stands for the token until there is one.
+const NEW_TOKEN: &str = "(a new token)";
+
+const DECLINED: u8 = 1;
 
 #[derive(clap::Args)]
-pub struct Options {}
+#[command(about = None, long_about = None)]
+pub struct Options {
+    assistant: Assistant,
+    /// Make the change without asking
+    #[arg(long, short)]
+    yes: bool,
+    /// Only show the change
+    #[arg(long)]
+    dry_run: bool,
+    /// Revoke its token, and take back the change to its settings
+    #[arg(long, conflicts_with = "CeilingOptions")]
+    undo: bool,
+    /// The name to pair it under, for a second set of settings [default: the assistant's]
+    #[arg(long, value_parser = name)]
+    name: Option<String>,
+    #[command(flatten)]
+    ceiling: CeilingOptions,
+}
+
+/// It also names the record's file.
+fn name(text: &str) -> std::result::Result<String, &'static str> {
+    let plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    (plain && (1..=64).contains(&text.len())).then(|| text.into()).ok_or("use up to 64 letters, digits, - and _")
+}
 
 /// Returns the status to exit with.
-pub fn perform(_client: Client, _options: Options) -> Result<u8> {
-    Err(Error("this build has no `setup`".into()))
+pub fn perform(client: Client, options: Options) -> Result<u8> {
+    let name = options.name.clone().unwrap_or(options.assistant.to_string());
+    if options.undo { undo(&client, &name, &options) } else { connect(&client, &name, &options) }
+}
+
+fn connect(client: &Client, name: &str, options: &Options) -> Result<u8> {
+    let assistant = options.assistant;
+    let plan_for = |token: &str| Plan::to_connect(client, assistant, name, token);
+    let mut plan = plan_for(NEW_TOKEN)?;
+    let paired = pairing(client, name)?;
+    let ceiling = ceiling(options, paired.as_ref())?;
+    let same_ceiling = paired.as_ref().is_some_and(|paired| paired.ceiling == ceiling);
+    let kept_token = plan.old_token.clone().filter(|token| same_ceiling && is_accepted(client, token));
+    if let Some(token) = &kept_token {
+        plan = plan_for(token)?;
+        if plan.lines.is_empty() {
+            return say(&[format!("{name} is already set up. {}", ceiling.worded())]).map(|()| 0);
+        }
+    }
+    let pairs = match (&kept_token, &paired) {
+        (Some(_), _) => "stays paired",
+        (None, Some(_)) => "is paired again, which revokes its token and ends its jobs",
+        (None, None) => "is paired",
+    };
+    plan.lines.push(format!("{name} {pairs}. {}", ceiling.worded()));
+    if let Some(status) = stop_unless_agreed(&plan.lines, options)? {
+        return Ok(status);
+    }
+
+    // A running assistant may have saved its settings while the question stood, so they are read again.
+    let _lock = lock(client)?;
+    if let Some(token) = kept_token {
+        files::commit(&plan_for(&token)?.changes)?;
+    } else {
+        files::rehearse(&plan_for(NEW_TOKEN)?.changes)?;
+        let new: Paired = client.ask(&OperatorCall::Pair { name: name.into(), ceiling, replace: true })?;
+        if let Err(Error(cause)) = plan_for(&new.token).and_then(|plan| files::commit(&plan.changes)) {
+            let also = unpair(client, name).err().map(|Error(also)| format!("\nTo revoke {name}: {also}"));
+            return Err(Error(cause + &also.unwrap_or_default()));
+        }
+    }
+    say(&[
+        format!("Set up {name}. Restart it, and answer its requests in `execgate console`."),
+        "Its own file tools do not pass through execgate. To take this back, add --undo.".into(),
+    ])?;
+    Ok(0)
+}
+
+fn undo(client: &Client, name: &str, options: &Options) -> Result<u8> {
+    let plan = || Plan::to_undo(client, options.assistant, name);
+    let Some(Plan { mut lines, .. }) = plan()? else {
+        return say(&[format!("{name} is not set up, so there is nothing to undo.")]).map(|()| 0);
+    };
+    lines.push(format!("The token of {name} is revoked, which ends its jobs."));
+    if let Some(status) = stop_unless_agreed(&lines, options)? {
+        return Ok(status);
+    }
+    let _lock = lock(client)?;
+    files::rehearse(&plan()?.unwrap_or_default().changes)?;
+    if pairing(client, name)?.is_some() {
+        unpair(client, name)?;
+    }
+    files::commit(&plan()?.unwrap_or_default().changes)?;
+    say(&[format!("Undid the setup of {name}. Restart it.")]).map(|()| 0)
+}
+
+/// With no option given, a client keeps the ceiling that it has: a second run must not raise it.
+fn ceiling(options: &Options, paired: Option<&ClientInfo>) -> Result<Ceiling> {
+    let given = options.ceiling.ceiling()?;
+    match paired.filter(|_| given == Ceiling::default()) {
+        None => Ok(given),
+        Some(old) if old.ceiling.expires_ms.is_some_and(|end| end <= now_ms()) => Err(Error(format!(
+            "the token of {} has expired. Give its ceiling again, such as --for 30d",
+            old.name
+        ))),
+        Some(old) => Ok(old.ceiling.clone()),
+    }
+}
+
+fn pairing(client: &Client, name: &str) -> Result<Option<ClientInfo>> {
+    Ok(client.ask::<Vec<ClientInfo>>(&OperatorCall::Clients)?.into_iter().find(|info| info.name == name))
+}
+
+fn unpair(client: &Client, name: &str) -> Result<ClientInfo> {
+    client.ask(&OperatorCall::Unpair { name: name.into() })
+}
+
+fn is_accepted(client: &Client, token: &str) -> bool {
+    let holder = Client { token: Some(token.into()), ..client.clone() };
+    holder.call(&Call::Jobs { all: false }).and_then(|exchange| exchange.reply::<Vec<Job>>()).is_ok()
+}
+
+/// Keeps two runs from pairing and writing in different orders.
+fn lock(client: &Client) -> Result<File> {
+    let folder = record::folder(client)?;
+    let lock = DirBuilder::new().recursive(true).mode(0o700).create(&folder).and_then(|()| File::open(&folder));
+    lock.and_then(|lock| lock.lock().map(|()| lock)).map_err(cannot(format_args!("use {}", folder.display())))
+}
+
+/// Shows the change. Returns the status to exit with, if it is not to be made.
+fn stop_unless_agreed(lines: &[String], options: &Options) -> Result<Option<u8>> {
+    say(lines)?;
+    if options.dry_run || options.yes {
+        return Ok(options.dry_run.then_some(0));
+    }
+    if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
+        return Err(Error("nothing was changed: there is no terminal to ask on. Add --yes to make this change".into()));
+    }
+    // What was typed before the question appeared does not answer it.
+    let _ = tcflush(io::stdin(), QueueSelector::IFlush);
+    eprint!("Make this change? [y/N] ");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer).map_err(cannot("read the answer"))?;
+    if matches!(&*answer.trim().to_lowercase(), "y" | "yes") {
+        return Ok(None);
+    }
+    say(&["Nothing was changed.".into()]).map(|()| Some(DECLINED))
+}
+
+fn say(lines: &[String]) -> Result<()> {
+    lines.iter().try_for_each(|line| writeln!(io::stdout(), "{}", escape::line(line))).map_err(cannot("print"))
 }
