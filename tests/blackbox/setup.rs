@@ -19,7 +19,9 @@ const GEMINI: &str = "../.gemini/settings.json";
 const OPENCODE: &str = "../.config/opencode/opencode.json";
 
 /// An assistant, the file that gets its token, and what a user has in that file.
-const SAMPLES: [(&str, &str, &str); 4] = [
+const SAMPLES: [(&str, &str, &str); 6] = [
+    ("claude", CLAUDE, "{\"mcpServers\":{},\"key\":\"canary-secret\"}\n"),
+    ("opencode", OPENCODE, "{\n  \"key\": \"canary-secret\",\n  \"permission\": { \"edit\": \"ask\" }\n}\n"),
     ("claude", CLAUDE, "{\n  \"z\": 1.50,\n  \"mcpServers\": {\n    \"other\": {\"key\": \"canary-secret\"}\n  }\n}\n"),
     (
         "codex",
@@ -116,7 +118,7 @@ fn undo_removes_the_files_that_setup_made_where_the_variables_said() {
 #[test]
 fn a_second_setup_keeps_the_token_and_the_ceiling_unless_they_must_change() {
     let world = World::for_current_user();
-    let (_, _, sample) = SAMPLES[1];
+    let (_, _, sample) = SAMPLES[3];
     world.write(CODEX, sample);
     setup(&world, &["codex", "--rights", "none"]).succeeded();
     let (first, paired) = (world.read(CODEX).unwrap(), clients(&world));

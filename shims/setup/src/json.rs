@@ -39,6 +39,28 @@ impl Json {
         self.node(keys)?.as_array()
     }
 
+    fn become_text(&mut self, text: &str) {
+        if let Ok(parsed) = Self::parse(text, Syntax::Jsonc) {
+            *self = parsed;
+        }
+    }
+
+    /// The library would spread the object over several lines.
+    fn append_in_line(&mut self, object: &CstObject, name: &str, value: &Value) {
+        let (last, comma) = match object.properties().pop() {
+            Some(property) => (property.into(), ","),
+            None => (object.children().swap_remove(0), ""),
+        };
+        let outer = last.ancestors().map(CstNode::from);
+        let earlier = outer.chain([last.clone()]).flat_map(|node| node.previous_siblings().collect::<Vec<_>>());
+        let end = earlier.chain([last.clone()]).map(|node| node.to_string().len()).sum();
+        let mut text = self.to_string();
+        let space = if text.contains("\": ") { " " } else { "" };
+        let lead = if comma.is_empty() { "" } else { space };
+        text.insert_str(end, &format!("{comma}{lead}{}:{space}{value}", Value::from(name)));
+        self.become_text(&text);
+    }
+
     /// Of two with one name, the assistants take the last.
     fn property(&self, keys: &[String]) -> Option<CstObjectProp> {
         let (name, parent) = keys.split_last()?;
@@ -63,9 +85,18 @@ impl Tree for Json {
         if let Some(property) = self.property(keys) {
             property.set_value(input(value));
         } else if let Some((name, parent)) = keys.split_last()
-            && let Some(parent) = self.object(parent)
+            && let Some(object) = self.object(parent)
         {
-            parent.append(name, input(value));
+            let is_in_one_line = |keys| self.source(keys).is_some_and(|text| !text.contains('\n'));
+            let stays_in_one_line = match object.properties().is_empty() {
+                true => parent.split_last().is_some_and(|(_, outer)| is_in_one_line(outer)),
+                false => is_in_one_line(parent),
+            };
+            if stays_in_one_line {
+                self.append_in_line(&object, name, value);
+            } else {
+                object.append(name, input(value));
+            }
         }
     }
 
@@ -75,9 +106,7 @@ impl Tree for Json {
         if let Some(string) = self.node(keys).and_then(|node| node.as_string_lit()) {
             string.set_raw_value(source.into());
         }
-        if let Ok(parsed) = Self::parse(&self.to_string(), Syntax::Jsonc) {
-            *self = parsed;
-        }
+        self.become_text(&self.to_string());
     }
 
     fn remove(&mut self, keys: &[String]) {
