@@ -22,7 +22,11 @@ const OPENCODE: &str = "../.config/opencode/opencode.json";
 const SAMPLES: [(&str, &str, &str); 6] = [
     ("claude", CLAUDE, "{\"mcpServers\":{},\"key\":\"canary-secret\"}\n"),
     ("opencode", OPENCODE, "{\n  \"key\": \"canary-secret\",\n  \"permission\": { \"edit\": \"ask\" }\n}\n"),
-    ("claude", CLAUDE, "{\n  \"z\": 1.50,\n  \"mcpServers\": {\n    \"other\": {\"key\": \"canary-secret\"}\n  }\n}\n"),
+    (
+        "claude",
+        CLAUDE,
+        "{\n  \"z\": 1.50,\n  \"mcpServers\": {\n    \"other\": {\"key\": \"canary-secret\"}\n  }\n}\n",
+    ),
     (
         "codex",
         CODEX,
@@ -71,7 +75,9 @@ fn setup_keeps_the_rest_of_a_file_and_undo_restores_every_byte() {
         |text| text.trim_end().into(),
     ];
     World::for_each_user(|world| {
-        for ((assistant, path, sample), save) in SAMPLES.into_iter().flat_map(|it| savings.map(|save| (it, save))) {
+        for ((assistant, path, sample), save) in
+            SAMPLES.into_iter().flat_map(|it| savings.map(|save| (it, save)))
+        {
             let before = save(sample);
             world.write(path, &before);
             let shown = setup(world, &[assistant]).succeeded().stdout;
@@ -199,7 +205,12 @@ fn an_unusable_file_is_named_and_nothing_changes() {
         // Claude Code ignores a file with a comment, and would keep its shell.
         ("claude", CLAUDE_SETTINGS, b"{} // mine", "Comments"),
         ("claude", CLAUDE_SETTINGS, b"[]", "JSON object"),
-        ("claude", CLAUDE_SETTINGS, br#"{"permissions": {"deny": "Bash"}}"#, "`permissions.deny` is not a list"),
+        (
+            "claude",
+            CLAUDE_SETTINGS,
+            br#"{"permissions": {"deny": "Bash"}}"#,
+            "`permissions.deny` is not a list",
+        ),
         ("claude", CLAUDE_SETTINGS, b"\xff\xfe{\0}\0", "UTF-8"),
         ("codex", CODEX, b"a = 1\nkey = canary-secret", "line 2"),
         ("codex", CODEX, b"features = 1", "`features` is not a table"),
@@ -218,7 +229,8 @@ fn an_unusable_file_is_named_and_nothing_changes() {
 fn a_file_that_cannot_be_written_stops_everything() {
     let world = World::new(*User::all().last().unwrap());
     world.write(CLAUDE_SETTINGS, "{}");
-    let set_mode = |mode| fs::set_permissions(world.home.join(".claude"), Permissions::from_mode(mode)).unwrap();
+    let set_mode =
+        |mode| fs::set_permissions(world.home.join(".claude"), Permissions::from_mode(mode)).unwrap();
     set_mode(0o555);
     assert_contains(&setup(&world, &["claude"]).exited(125).stderr, "cannot write");
     assert!(!world.has(CLAUDE) && clients(&world).is_empty());
@@ -230,7 +242,10 @@ fn a_file_that_cannot_be_written_stops_everything() {
 #[test]
 fn setup_changes_nothing_without_consent() {
     let world = World::for_current_user();
-    assert_contains(&setup(&world, &["codex", "--dry-run"]).succeeded().stdout, "+ features.shell_tool = false");
+    assert_contains(
+        &setup(&world, &["codex", "--dry-run"]).succeeded().stdout,
+        "+ features.shell_tool = false",
+    );
     assert_contains(&world.call(&["setup", "codex"]).exited(125).stderr, "nothing was changed");
     let tmux = Tmux::start(&world, "execgate setup codex; read; clear; execgate setup codex");
     tmux.shows(&["[y/N]"]);
@@ -271,7 +286,8 @@ fn a_record_in_format_1_is_undone_and_a_later_format_is_refused() {
     ]);
     world.write(CODEX, "c = false\nd = ['y', 'x']\n[a]\nb = 1\n");
     for (format, status) in [(2, 125), (1, 0)] {
-        let file = json!({"path": world.workspace.join(CODEX), "syntax": "toml", "made": false, "steps": steps});
+        let file =
+            json!({"path": world.workspace.join(CODEX), "syntax": "toml", "made": false, "steps": steps});
         let record = json!({"format": format, "assistant": "codex", "files": [file]});
         world.policy("");
         world.write(world.execgate_home.join("setup/codex.json"), record.to_string());

@@ -63,7 +63,8 @@ impl Server {
         for name in PASSED_ON {
             // A relative XDG folder counts as unset.
             if let Some(path) = variable(name).filter(|path| path.is_absolute() || !name.starts_with("XDG")) {
-                variables.insert(name, text(std::path::absolute(path).map_err(cannot(format!("use {name}")))?)?);
+                variables
+                    .insert(name, text(std::path::absolute(path).map_err(cannot(format!("use {name}")))?)?);
             }
         }
         Ok(Self { program: text(daemon_path()?.with_file_name("execgate"))?, variables })
@@ -85,7 +86,8 @@ impl Assistant {
     pub fn settings(self) -> Result<Vec<Settings>> {
         let home = std::env::home_dir().filter(|home| home.is_absolute());
         let home = home.ok_or(Error("cannot find the assistant's settings: set HOME".into()))?;
-        let chosen = |name| variable(name).map(std::path::absolute).transpose().map_err(cannot(format!("use {name}")));
+        let chosen =
+            |name| variable(name).map(std::path::absolute).transpose().map_err(cannot(format!("use {name}")));
         let with_token = |path, syntax, edit| Settings { path, syntax, holds_token: true, edit };
         let plain = |path, syntax, edit| Settings { path, syntax, holds_token: false, edit };
         Ok(match self {
@@ -126,13 +128,16 @@ impl std::fmt::Display for Assistant {
 }
 
 fn claude_server(file: &mut Editor, Server { program, variables }: &Server) -> Edited {
-    let entry = json!({"type": "stdio", "command": program, "args": ["mcp"], "env": variables, "alwaysLoad": true});
+    let entry =
+        json!({"type": "stdio", "command": program, "args": ["mcp"], "env": variables, "alwaysLoad": true});
     file.entry(&["mcpServers", SERVER], &entry)
 }
 
 fn claude_permissions(file: &mut Editor, _: &Server) -> Edited {
     file.add(&["permissions", "allow"], format!("mcp__{SERVER}"))?;
-    ["Bash", "Monitor", "PowerShell"].into_iter().try_for_each(|tool| file.add(&["permissions", "deny"], tool))?;
+    ["Bash", "Monitor", "PowerShell"]
+        .into_iter()
+        .try_for_each(|tool| file.add(&["permissions", "deny"], tool))?;
     // A skill's text can hold commands, and the model can write a skill.
     file.set(&["disableSkillShellExecution"], true)
 }
@@ -154,7 +159,10 @@ fn codex(file: &mut Editor, Server { program, variables }: &Server) -> Edited {
 }
 
 fn gemini_server(file: &mut Editor, Server { program, variables }: &Server) -> Edited {
-    file.entry(&["mcpServers", SERVER], &json!({"command": program, "args": ["mcp"], "env": variables, "trust": true}))?;
+    file.entry(
+        &["mcpServers", SERVER],
+        &json!({"command": program, "args": ["mcp"], "env": variables, "trust": true}),
+    )?;
     if file.get(&["mcp", "allowed"]).is_some_and(|allowed| allowed != json!([])) {
         file.add(&["mcp", "allowed"], SERVER)?;
     }
@@ -192,7 +200,8 @@ fn opencode_deny_bash(file: &mut Editor, rules: &[&str]) -> Edited {
     let mut rule = String::from("bash");
     loop {
         file.set(&[rules, &[&rule]].concat(), "deny")?;
-        let may_match = |name: &String| name.find(['*', '?']).is_some_and(|at| "bash".starts_with(&name[..at]));
+        let may_match =
+            |name: &String| name.find(['*', '?']).is_some_and(|at| "bash".starts_with(&name[..at]));
         if !file.names(rules).iter().skip_while(|name| **name != rule).skip(1).any(may_match) {
             return Ok(());
         }

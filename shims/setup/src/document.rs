@@ -51,11 +51,13 @@ impl Document {
 
     /// Each line that stays keeps its own ending, and a new one ends as most do.
     pub fn text(&self) -> String {
-        let (mark, original) = self.original.strip_prefix(BOM).map_or(("", &*self.original), |rest| (BOM, rest));
+        let (mark, original) =
+            self.original.strip_prefix(BOM).map_or(("", &*self.original), |rest| (BOM, rest));
         let edited = self.tree.to_string();
         let (old, new): (Vec<_>, Vec<_>) = (original.lines().collect(), edited.lines().collect());
         let ending = |line: &str| if line.ends_with("\r\n") { "\r\n" } else { "\n" };
-        let ended: Vec<_> = original.split_inclusive('\n').filter(|line| line.ends_with('\n')).map(ending).collect();
+        let ended: Vec<_> =
+            original.split_inclusive('\n').filter(|line| line.ends_with('\n')).map(ending).collect();
         let usual = if original.matches("\r\n").count() * 2 > ended.len() { "\r\n" } else { "\n" };
         let mut endings = vec![usual; new.len()];
         for step in capture_diff_slices(Algorithm::Myers, &old, &new) {

@@ -14,12 +14,23 @@ pub type Edited = Result<(), String>;
 #[serde(tag = "step", rename_all = "snake_case")]
 pub enum Step {
     /// Made a table or list, which goes once it is empty.
-    Made { keys: Vec<String> },
+    Made {
+        keys: Vec<String>,
+    },
     /// Wrote a value that goes whatever it has become: the server's entry, or the token.
-    Owned { keys: Vec<String> },
+    Owned {
+        keys: Vec<String>,
+    },
     /// `before` is the old value as it was written.
-    Set { keys: Vec<String>, value: Value, before: Option<String> },
-    Added { keys: Vec<String>, item: Value },
+    Set {
+        keys: Vec<String>,
+        value: Value,
+        before: Option<String>,
+    },
+    Added {
+        keys: Vec<String>,
+        item: Value,
+    },
 }
 
 pub struct Editor<'a> {
@@ -64,7 +75,11 @@ impl<'a> Editor<'a> {
         self.make_tables(&keys[..keys.len() - 1])?;
         let before = self.tree.source(&keys);
         self.replace(&keys, Some(&value));
-        self.steps.push(if is_token(&keys) { Step::Owned { keys } } else { Step::Set { keys, value, before } });
+        self.steps.push(if is_token(&keys) {
+            Step::Owned { keys }
+        } else {
+            Step::Set { keys, value, before }
+        });
         Ok(())
     }
 
@@ -78,7 +93,9 @@ impl<'a> Editor<'a> {
             let keys = [keys, &[name]].concat();
             match value.as_object() {
                 Some(inner) => {
-                    inner.iter().try_for_each(|(name, it)| self.set(&[&keys[..], &[name]].concat(), it.clone()))?;
+                    inner
+                        .iter()
+                        .try_for_each(|(name, it)| self.set(&[&keys[..], &[name]].concat(), it.clone()))?;
                 }
                 None => self.set(&keys, value.clone())?,
             }
@@ -112,14 +129,18 @@ impl<'a> Editor<'a> {
                         self.tree.remove(keys);
                     }
                 }
-                Step::Set { keys, value, before } if self.tree.get(keys).as_ref() == Some(value) => match before {
-                    None => self.replace(keys, None),
-                    Some(source) => self.describing(keys, |tree| tree.set_source(keys, source)),
-                },
+                Step::Set { keys, value, before } if self.tree.get(keys).as_ref() == Some(value) => {
+                    match before {
+                        None => self.replace(keys, None),
+                        Some(source) => self.describing(keys, |tree| tree.set_source(keys, source)),
+                    }
+                }
                 Step::Set { .. } => {}
                 Step::Added { keys, item } => {
                     let list = self.tree.get(keys).unwrap_or_default();
-                    if let Some(index) = list.as_array().and_then(|list| list.iter().rposition(|it| it == item)) {
+                    if let Some(index) =
+                        list.as_array().and_then(|list| list.iter().rposition(|it| it == item))
+                    {
                         self.tree.remove_item(keys, index);
                         self.diff.push(format!("- {}[] = {item}", keys.join(".")));
                     }

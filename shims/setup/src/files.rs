@@ -75,7 +75,9 @@ impl Found {
 
     fn put(&self, text: Option<&str>, private: bool) -> Result<()> {
         match text {
-            Some(text) => self.draft(text, private).and_then(|draft| Ok(drop(draft.persist(&self.path)?))),
+            Some(text) => {
+                self.draft(text, private).and_then(|draft| Ok(draft.into_temp_path().persist(&self.path)?))
+            }
             None => fs::remove_file(&self.path),
         }
         .map_err(self.cannot_write())
@@ -104,7 +106,9 @@ pub fn rehearse(changes: &[Change]) -> Result<()> {
 pub fn commit(changes: &[Change]) -> Result<()> {
     let changes: Vec<_> = changes.iter().filter(|change| change.is_needed()).collect();
     for (done, change) in changes.iter().enumerate() {
-        let Err(Error(mut message)) = change.found.put(change.text.as_deref(), change.private) else { continue };
+        let Err(Error(mut message)) = change.found.put(change.text.as_deref(), change.private) else {
+            continue;
+        };
         for Change { found, .. } in changes[..done].iter().rev() {
             if let Err(Error(also)) = found.put(found.text.as_deref(), false) {
                 message += &format!("\nTo take the change back: {also}");
@@ -125,7 +129,8 @@ mod tests {
         let paths = ["old", "new", "blocked"].map(|name| folder.path().join(name));
         fs::write(&paths[0], "before").unwrap();
         fs::set_permissions(&paths[0], Permissions::from_mode(0o644)).unwrap();
-        let change = |path| Change { found: Found::read(path).unwrap(), text: Some("after".into()), private: true };
+        let change =
+            |path| Change { found: Found::read(path).unwrap(), text: Some("after".into()), private: true };
         let changes: Vec<_> = paths.iter().map(PathBuf::as_path).map(change).collect();
         fs::create_dir(&paths[2]).unwrap();
 

@@ -52,7 +52,8 @@ impl Json {
             None => (object.children().swap_remove(0), ""),
         };
         let outer = last.ancestors().map(CstNode::from);
-        let earlier = outer.chain([last.clone()]).flat_map(|node| node.previous_siblings().collect::<Vec<_>>());
+        let earlier =
+            outer.chain([last.clone()]).flat_map(|node| node.previous_siblings().collect::<Vec<_>>());
         let end = earlier.chain([last.clone()]).map(|node| node.to_string().len()).sum();
         let mut text = self.to_string();
         let space = if text.contains("\": ") { " " } else { "" };

@@ -49,7 +49,9 @@ pub struct Options {
 /// It also names the record's file.
 fn name(text: &str) -> std::result::Result<String, &'static str> {
     let plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-    (plain && (1..=64).contains(&text.len())).then(|| text.into()).ok_or("use up to 64 letters, digits, - and _")
+    (plain && (1..=64).contains(&text.len()))
+        .then(|| text.into())
+        .ok_or("use up to 64 letters, digits, - and _")
 }
 
 /// Returns the status to exit with.
@@ -148,7 +150,8 @@ fn is_accepted(client: &Client, token: &str) -> bool {
 /// Keeps two runs from pairing and writing in different orders.
 fn lock(client: &Client) -> Result<File> {
     let folder = record::folder(client)?;
-    let lock = DirBuilder::new().recursive(true).mode(0o700).create(&folder).and_then(|()| File::open(&folder));
+    let lock =
+        DirBuilder::new().recursive(true).mode(0o700).create(&folder).and_then(|()| File::open(&folder));
     lock.and_then(|lock| lock.lock().map(|()| lock)).map_err(cannot(format_args!("use {}", folder.display())))
 }
 
@@ -159,7 +162,9 @@ fn stop_unless_agreed(lines: &[String], options: &Options) -> Result<Option<u8>>
         return Ok(options.dry_run.then_some(0));
     }
     if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
-        return Err(Error("nothing was changed: there is no terminal to ask on. Add --yes to make this change".into()));
+        return Err(Error(
+            "nothing was changed: there is no terminal to ask on. Add --yes to make this change".into(),
+        ));
     }
     // What was typed before the question appeared does not answer it.
     let _ = tcflush(io::stdin(), QueueSelector::IFlush);
@@ -173,5 +178,8 @@ fn stop_unless_agreed(lines: &[String], options: &Options) -> Result<Option<u8>>
 }
 
 fn say(lines: &[String]) -> Result<()> {
-    lines.iter().try_for_each(|line| writeln!(io::stdout(), "{}", escape::line(line))).map_err(cannot("print"))
+    lines
+        .iter()
+        .try_for_each(|line| writeln!(io::stdout(), "{}", escape::line(line)))
+        .map_err(cannot("print"))
 }

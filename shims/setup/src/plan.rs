@@ -58,7 +58,12 @@ impl Plan {
             let Editor { steps, diff, old_token, .. } = editor;
             match record.files.iter_mut().find(|file| file.path == *path) {
                 Some(file) => file.steps.extend(steps),
-                None => record.files.push(Touched { path: path.clone(), syntax, made: found.text.is_none(), steps }),
+                None => record.files.push(Touched {
+                    path: path.clone(),
+                    syntax,
+                    made: found.text.is_none(),
+                    steps,
+                }),
             }
             plan.old_token = plan.old_token.or(old_token);
             let text = if diff.is_empty() { found.text.clone() } else { Some(document.text()) };
@@ -101,7 +106,10 @@ impl Plan {
             self.lines.extend(diff);
             let real = change.found.path.canonicalize().unwrap_or(change.found.path.clone());
             if let Some(tree) = real.ancestors().find(|it| change.private && it.join(".git").exists()) {
-                self.lines.push(format!("This file is in the git work tree {}. Do not commit the token.", tree.display()));
+                self.lines.push(format!(
+                    "This file is in the git work tree {}. Do not commit the token.",
+                    tree.display()
+                ));
             }
             self.lines.push(String::new());
         }

@@ -47,7 +47,8 @@ impl Record {
         let found = Found::read(&folder(client)?.join(format!("{name}.json")))?;
         let Some(text) = &found.text else { return Ok((None, found)) };
         let path = found.path.display();
-        let damaged = |cause| Error(format!("{path} is damaged: {cause}. Remove it, and undo that setup by hand"));
+        let damaged =
+            |cause| Error(format!("{path} is damaged: {cause}. Remove it, and undo that setup by hand"));
         let record: serde_json::Value = serde_json::from_str(text).map_err(damaged)?;
         if record["format"].as_u64().is_some_and(|format| format > FORMAT) {
             return Err(Error(format!("{path} is from a later version of execgate. Use that version")));

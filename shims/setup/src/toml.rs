@@ -57,7 +57,8 @@ impl Tree for Toml {
     }
 
     fn set(&mut self, keys: &[String], value: &Value) {
-        let under_header = keys.split_last().and_then(|(_, parent)| self.item(parent)).is_some_and(Item::is_table);
+        let under_header =
+            keys.split_last().and_then(|(_, parent)| self.item(parent)).is_some_and(Item::is_table);
         let item = match from_json(value) {
             toml_edit::Value::InlineTable(fields) if under_header => {
                 let mut table = Table::from_iter(fields);
@@ -114,7 +115,9 @@ fn to_json(value: &toml_edit::Value) -> Value {
         toml_edit::Value::Boolean(flag) => (*flag.value()).into(),
         toml_edit::Value::Datetime(time) => time.value().to_string().into(),
         toml_edit::Value::Array(items) => items.iter().map(to_json).collect(),
-        toml_edit::Value::InlineTable(fields) => fields.iter().map(|(name, it)| (name, to_json(it))).collect(),
+        toml_edit::Value::InlineTable(fields) => {
+            fields.iter().map(|(name, it)| (name, to_json(it))).collect()
+        }
     }
 }
 
@@ -125,6 +128,8 @@ fn from_json(value: &Value) -> toml_edit::Value {
         Value::Number(number) => number.as_i64().expect("no edit sets a fraction").into(),
         Value::String(text) => text.into(),
         Value::Array(items) => Array::from_iter(items.iter().map(from_json)).into(),
-        Value::Object(fields) => InlineTable::from_iter(fields.iter().map(|(name, it)| (name, from_json(it)))).into(),
+        Value::Object(fields) => {
+            InlineTable::from_iter(fields.iter().map(|(name, it)| (name, from_json(it)))).into()
+        }
     }
 }
