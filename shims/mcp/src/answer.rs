@@ -91,13 +91,14 @@ impl Answer {
         };
         let length = range.length.map_or(PAGE, Into::into);
         let page = output.range(range.offset.unwrap_or(0), length, state.outcome.is_some())?;
-        Ok(Self::default()
-            .with("status", state.status())
-            .with("id", &state.id)
-            .with("offset", page.bytes.start)
+        Ok(Self::default().with("status", state.status()).with("id", &state.id).paging(name, page, output))
+    }
+
+    pub fn paging(self, name: &'static str, page: Excerpt, output: &Output) -> Self {
+        self.with("offset", page.bytes.start)
             .with("next_offset", page.bytes.end)
             .with("total_bytes", output.length)
-            .showing(name, page))
+            .showing(name, page)
     }
 }
 

@@ -68,6 +68,8 @@ pub struct Jobs {
     pub action: Option<JobAction>,
     /// The job, for logs and kill
     pub id: Option<String>,
+    /// For logs: read from this byte, in place of the start and end
+    pub offset: Option<u64>,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use execgate_client::request::variables;
 use execgate_protocol::frame::Kind;
-use execgate_protocol::{Call, Event, Input, Outcome, Request, Status, Streams};
+use execgate_protocol::{Call, Event, Input, Job, Outcome, Request, Status, Streams};
 use sandbox_profiles::environment;
 
 use crate::link::{Frame, Pool};
@@ -23,11 +23,12 @@ pub async fn attend(pool: Arc<Pool>, run: Arc<Run>, request: Request) {
 
 async fn follow(pool: &Pool, run: &Run, request: Request) -> Outcome {
     let streams = Streams { wait_ms: WAIT_MS, ..Streams::default() };
+    let is_job = request.background;
     let call = Call::Run { request: Box::new(request), streams };
     let opened = tokio::select! {
         biased;
-        // The connection is dropped, which ends a request that is still being screened.
-        () = run.cancel.cancelled() => return Outcome::new(Status::Cancelled, None),
+        // Dropping the connection ends a request, but not a job.
+        () = run.cancel.cancelled(), if !is_job => return Outcome::new(Status::Cancelled, None),
         opened = pool.open(&call) => opened,
     };
     let mut link = match opened {
@@ -56,10 +57,14 @@ async fn follow(pool: &Pool, run: &Run, request: Request) -> Outcome {
             Ok(Frame::Event(Event::Started { id, .. })) => {
                 run.state.send_modify(|state| (state.id, state.is_at_gate) = (Some(id), false))
             }
-            Ok(Frame::Event(Event::Done(outcome))) => {
-                // A cancellation that crossed the outcome must not meet the next call.
-                if !is_cancelled {
-                    pool.keep(link);
+            Ok(Frame::Event(Event::Done(mut outcome))) => {
+                pool.keep(link);
+                if is_cancelled
+                    && outcome.status == Status::Running
+                    && let Some(id) = outcome.id.clone()
+                    && let Ok((job, _)) = pool.ask::<Job>(&Call::JobKill { id }).await
+                {
+                    outcome.status = job.status;
                 }
                 return *outcome;
             }

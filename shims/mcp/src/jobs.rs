@@ -1,17 +1,17 @@
 //! The `jobs` tool: the supervisor's jobs, and this server's unfinished calls.
 
 use execgate_client::{Error, Result};
-use execgate_protocol::{Call, Job, escape, format_time};
+use execgate_protocol::{Call, Job, Status, escape, format_time};
 use serde_json::{Value, json};
 
 use crate::NAME;
 use crate::answer::Answer;
-use crate::arguments::{JobAction, Jobs};
-use crate::output::{Output, SHOWN};
+use crate::arguments::{JobAction, Jobs, Pickup};
+use crate::output::{Output, PAGE, SHOWN};
 use crate::server::Server;
 
 impl Server {
-    pub async fn jobs(&self, Jobs { action, id }: Jobs) -> Result<Answer> {
+    pub async fn jobs(&self, Jobs { action, id, offset }: Jobs) -> Result<Answer> {
         let (kills, id) = match (action, id) {
             (None | Some(JobAction::List), None) => return self.list_jobs().await,
             (None | Some(JobAction::List), Some(_)) => {
@@ -25,7 +25,11 @@ impl Server {
                 run.kill().await;
                 return Ok(Answer::default().with("status", run.state.borrow().status()).with("id", id));
             }
-            return Ok(Answer::of(&run.state.borrow(), run.room));
+            let state = run.state.borrow();
+            return match offset {
+                Some(_) => Answer::of_range(&state, &Pickup { id, stream: None, offset, length: None }),
+                None => Ok(Answer::of(&state, run.room)),
+            };
         }
         let job = self.own_jobs().await?.into_iter().find(|job| job.id == id).ok_or_else(|| {
             Error(format!(
@@ -40,8 +44,11 @@ impl Server {
         }
         let mut log = Output::default();
         log.push(&self.pool.ask::<()>(&Call::JobLogs { id }).await?.1);
-        let is_complete = job.status != execgate_protocol::Status::Running;
-        Ok(told(job).summing_up("log", &log, SHOWN, is_complete))
+        let is_complete = job.status != Status::Running;
+        Ok(match offset {
+            Some(offset) => told(job).paging("log", log.range(offset, PAGE, is_complete)?, &log),
+            None => told(job).summing_up("log", &log, SHOWN, is_complete),
+        })
     }
 
     async fn list_jobs(&self) -> Result<Answer> {

@@ -11,6 +11,7 @@ mod runs;
 mod server;
 mod stdio;
 mod tools;
+mod write;
 
 use std::path::PathBuf;
 

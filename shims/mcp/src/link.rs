@@ -7,8 +7,10 @@ use execgate_client::{Client, Error, Result, cannot};
 use execgate_protocol::frame::{self, HEADER, Kind, MAX_FRAME};
 use execgate_protocol::{Call, Event, Input, Socket};
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::UnixStream;
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+
+use crate::write::write_all;
 
 const MAX_IDLE: usize = 4;
 const ATTEMPTS: usize = MAX_IDLE + 5;
@@ -19,7 +21,8 @@ pub struct Pool {
 }
 
 pub struct Link {
-    stream: UnixStream,
+    /// The socket, registered for reading only.
+    stream: pipe::Receiver,
     incoming: Vec<u8>,
     /// How much of `incoming` has been handed out.
     taken: usize,
@@ -51,7 +54,7 @@ impl Pool {
                 None => self.connect().await?,
             };
             // A supervisor that refuses a new connection may hang up early. Its reason can still be read.
-            let is_sent = link.stream.write_all(&opening).await.is_ok();
+            let is_sent = write_all(&link.stream, &opening).await.is_ok();
             let is_untouched = (is_kept && !is_sent)
                 || match link.peek().await {
                     Ok((kind, body)) => {
@@ -73,7 +76,9 @@ impl Pool {
         let client = self.client.clone();
         let reached = tokio::task::spawn_blocking(move || client.reach(Socket::Request)).await;
         let stream = reached.map_err(cannot("reach the supervisor"))??;
-        let stream = stream.set_nonblocking(true).and_then(|()| UnixStream::from_std(stream));
+        let stream = stream
+            .set_nonblocking(true)
+            .and_then(|()| pipe::Receiver::from_owned_fd_unchecked(stream.into()));
         Ok(Link { stream: stream.map_err(cannot("reach the supervisor"))?, incoming: Vec::new(), taken: 0 })
     }
 
@@ -136,6 +141,6 @@ impl Link {
     pub async fn send(&mut self, input: &Input) {
         let mut message = Vec::new();
         frame::encode(&mut message, input);
-        let _ = self.stream.write_all(&message).await;
+        let _ = write_all(&self.stream, &message).await;
     }
 }

@@ -1,18 +1,21 @@
 //! JSON-RPC lines on stdin and stdout. Unlike rmcp's own transport, it answers every line that it cannot use.
 
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use rmcp::model::{ClientJsonRpcMessage, ErrorData, RequestId, ServerJsonRpcMessage};
 use rmcp::{RoleServer, transport::Transport};
 use rustix::fs::FileType;
+use rustix::stdio::{stdin, stdout};
 use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 use tokio::net::unix::pipe;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
+
+use crate::write::write_all;
 
 const MAX_LINE: usize = 8 << 20;
 /// How much of an oversized line's end is kept, to find an id in.
@@ -33,32 +36,29 @@ pub struct Stdio {
 }
 
 /// A pipe or socket is polled on this thread. A file cannot be, and a terminal must stay blocking for its shell.
-fn pollable(stream: BorrowedFd) -> io::Result<Option<OwnedFd>> {
+fn make_pollable(stream: BorrowedFd) -> io::Result<bool> {
     let kind = FileType::from_raw_mode(rustix::fs::fstat(stream)?.st_mode);
-    if !matches!(kind, FileType::Fifo | FileType::Socket) {
-        return Ok(None);
+    let is_pollable = matches!(kind, FileType::Fifo | FileType::Socket);
+    if is_pollable {
+        rustix::io::ioctl_fionbio(stream, true)?;
     }
-    rustix::io::ioctl_fionbio(stream, true)?;
-    stream.try_clone_to_owned().map(Some)
+    Ok(is_pollable)
 }
 
 impl Stdio {
     /// `closed` is cancelled once the client has gone.
     pub fn new(closed: CancellationToken) -> io::Result<Self> {
-        let input: Box<dyn AsyncRead + Send + Unpin> = match pollable(rustix::stdio::stdin())? {
-            Some(stream) => Box::new(pipe::Receiver::from_owned_fd_unchecked(stream)?),
-            None => Box::new(tokio::io::stdin()),
+        let input: Box<dyn AsyncRead + Send + Unpin> = match make_pollable(stdin())? {
+            true => Box::new(pipe::Receiver::from_owned_fd_unchecked(stdin().try_clone_to_owned()?)?),
+            false => Box::new(tokio::io::stdin()),
         };
-        let mut output: Box<dyn AsyncWrite + Send + Unpin> = match pollable(rustix::stdio::stdout())? {
-            Some(stream) => Box::new(pipe::Sender::from_owned_fd_unchecked(stream)?),
-            None => Box::new(tokio::io::stdout()),
-        };
+        make_pollable(stdout())?;
         let (sender, mut lines) = mpsc::unbounded_channel::<Vec<u8>>();
         let written = Arc::new(Semaphore::new(0));
         let (count, gone) = (written.clone(), closed.clone());
         let writer = tokio::spawn(async move {
             while let Some(line) = lines.recv().await {
-                if output.write_all(&line).await.and(output.flush().await).is_err() {
+                if write_all(stdout(), &line).await.is_err() {
                     return gone.cancel();
                 }
                 count.add_permits(1);
