@@ -5,8 +5,11 @@ import os
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
+import execgate
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -63,6 +66,24 @@ class World:
         """Waits until a request waits for the operator."""
         return self.wait_until(self.pending)[0]
 
+    def client(self, kind=execgate.Client, **options):
+        return kind(self.workspace, **{"env": self.env, "binary": self.binary, **options})
+
+    @contextmanager
+    def operator(self, *answers):
+        """Gives the next cards these answers, `approve` or `deny`. Yields a list that collects them."""
+        cards = []
+
+        def answer_all():
+            for answer in answers:
+                cards.append(self.first_card())
+                self.output(answer, cards[-1]["id"], *(["--reason", "not today"] if answer == "deny" else []))
+
+        with ThreadPoolExecutor() as pool:
+            answered = pool.submit(answer_all)
+            yield cards
+            answered.result()
+
     @staticmethod
     def wait_until(condition):
         """Polls until `condition` returns something true, and returns that."""
@@ -81,3 +102,11 @@ def world():
         world = World(Path(base).resolve())
         yield world
         world.output("stop")
+
+
+@pytest.fixture
+def client(world):
+    """A paired client that asks nobody about ordinary commands."""
+    world.policy('mode = "auto"\n')
+    with world.client(token=world.pair("sdk", "--mode", "auto")) as client:
+        yield client
