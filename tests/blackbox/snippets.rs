@@ -136,6 +136,15 @@ fn a_killed_or_broken_interpreter_is_reported_and_replaced() {
 }
 
 #[test]
+fn a_pool_of_processes_works_and_ends_quietly() {
+    let (_world, mut wire) = start();
+    let code = "import multiprocessing\ndef twice(x): return 2 * x\nwith multiprocessing.Pool(2) as pool: r = pool.map(twice, [1, 2])\nr";
+    for namespace in BOTH {
+        assert_fields(&wire.run(snippet(namespace, code)), json!({"stdout": "[2, 4]\n", "stderr": ""}));
+    }
+}
+
+#[test]
 fn a_right_is_for_one_snippet() {
     let (world, mut wire) = start();
     let path = world.write_outside("s", "granted");

@@ -251,6 +251,7 @@ def serve_fresh(keeper: _socket.socket, restarted: "list[str]") -> None:
 
 def serve_named(keeper: _socket.socket) -> None:
     scope, last_folder, installed = new_scope(), "", [stamp(path) for path in SITES]
+    os.register_at_fork(after_in_child=lambda: _signal.signal(_signal.SIGTERM, _signal.SIG_DFL))
     while True:
         tag, folder, descriptors = receive(keeper)
         take_streams(descriptors)
