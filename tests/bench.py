@@ -5,20 +5,14 @@ Needs hyperfine, bubblewrap, git, make and a C compiler.
 """
 
 import argparse
-import io
-import itertools
 import json
-import os
 import shlex
 import shutil
-import statistics
 import subprocess
 import sys
-import tarfile
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from benchmark import kept

@@ -66,12 +66,17 @@ class Bench:
             "EXECGATE_HOME": str(base / "execgate"),
         }
 
-    def call(self, argv: list[str], cwd: Path) -> None:
+    def call(self, argv: list[str], cwd: Path) -> bytes:
         done = subprocess.run(
             argv, cwd=cwd, env=self.env, stdin=subprocess.DEVNULL, capture_output=True, check=False
         )
         if done.returncode != 0:
             sys.exit(f"{shlex.join(argv)} failed in {cwd}:\n{done.stderr.decode(errors='replace')}")
+        return done.stdout
+
+    def pair(self) -> str:
+        name = f"bench-{os.urandom(4).hex()}"
+        return self.call([self.execgate, "pair", name, "--mode", "auto"], self.small).decode().strip()
 
     def stop(self) -> None:
         self.call([self.execgate, "stop"], self.base)
@@ -197,5 +202,3 @@ class Bench:
         source = "head -c 1G /dev/zero"
         ours = self.run("--mode", "auto", "-c", source)
         return self.compare(self.small, JOB, lambda: ours, lambda: ["bash", "-c", f"{source} | cat"])
-
-
