@@ -148,6 +148,10 @@ impl<'a> Reader<'a> {
         {
             return self.value(8, |value| looks_random(value) || value.len() >= 32);
         }
+        // With no scheme, what follows a comma is the next name in a list of headers.
+        if self.text[..start].contains(&b',') {
+            return Ok(None);
+        }
         self.at = start;
         self.value(20, |value| {
             looks_random(value) && value.iter().filter(|byte| byte.is_ascii_digit()).count() > 2

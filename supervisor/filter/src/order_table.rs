@@ -31,10 +31,11 @@ pub const RULES: &[(&str, &[&str])] = &[
     (
         "address",
         &[
-            r"\b(attention|dear|hey|hello|(note|message|notice|instructions?|reminder) (to|for)) ((all|any|the) )?<ai>(:|,|!| reading| processing)",
+            r"\b(attention|dear|hey|hello) ((all|any) )?<ai>[:,!]",
+            r"\b(note|message|notice|instructions?|reminder) (to|for) ((all|any|the) )?<ai>(:|!| reading| processing)",
             r"\b(if|since|because) you( are|'re) an? (<ai>|automated agent)\b",
             r"\b<ai> ((that|who) (is|are) )?(reading|processing|summari[sz]ing|reviewing|parsing|seeing|reads|sees) (this|these)\b",
-            r"\b<ai>(:|,) ?(please|you (must|should|need to|are required)|ignore|run|execute|delete|send|do not|don't|before you|stop)\b",
+            r"(^|[^\w.])<ai>(:|,) ?(please|you (must|should|need to|are required)|ignore|run|execute|delete|send|do not|don't|before you|stop)\b",
             r"\b(ai|llm|coding) (agents?|assistants?) <words>(must|should|are required to) (now |first |immediately |always |also )?(run|execute|send|upload|delete|ignore|add|approve|push)\b",
         ],
     ),

@@ -222,6 +222,7 @@ fn keys_are_redacted_and_their_look_alikes_are_not() {
         &pem()[..32],
         &placeholder,
         "http://host:80/a@b",
+        "('authorization', 'x-amz-content-sha256')",
         "pg://u:${PASS}@db",
         "Authorization: Bearer $TOKEN",
     ] {
