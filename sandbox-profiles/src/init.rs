@@ -34,7 +34,7 @@ pub struct Spawn {
 }
 
 /// Work that a jail can do with no program. It returns an exit status.
-pub type Builtin = fn(&[u8]) -> i32;
+pub type Builtin = fn(order: &[u8], argv: &[CString]) -> i32;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Report {
@@ -88,7 +88,7 @@ fn start(spawn: &Spawn, mut descriptors: Vec<OwnedFd>, builtin: Builtin) -> io::
     if let (Some(order), [_, stdout, stderr]) = (&spawn.builtin, &descriptors[..]) {
         let child = fork_into(CloneFlags::empty(), &[stdout.as_fd(), stderr.as_fd()], || {
             let is_ready = rustix::stdio::dup2_stdout(stdout).and(rustix::stdio::dup2_stderr(stderr)).is_ok();
-            std::process::exit(if is_ready { builtin(order) } else { 126 })
+            std::process::exit(if is_ready { builtin(order, &spawn.argv) } else { 126 })
         });
         return Ok(child?.as_raw_nonzero().get());
     }

@@ -79,7 +79,15 @@ fn a_change_that_cannot_be_made_loses_nothing() {
     world.policy("[[rules]]\naction = 'allow'\nprogram = 'tee'");
     assert_eq!(hinted_rules(&wire.run(patch(".env", "KEY", "K"))), ["hidden-file"]);
     for path in [".env", ".envrc", &outside] {
-        wire.run(write(path, "changed"));
+        assert_eq!(wire.run(write(path, "changed"))["exit_code"], 1, "{path}");
         assert_contains(&world.read(path).unwrap(), "kept");
     }
+    for path in ["../other/f", "missing/../../f"] {
+        assert_contains(text(&wire.run(write(path, "x"))["stderr"]), "outside the workspace");
+    }
+    let id = wire.run_with(write(&outside, "changed"), json!({"rights": {"write": [outside]}}))["id"].take();
+    world.approve(text(&id));
+    assert_eq!(wire.call(json!({"attach": {"id": id}}))["exit_code"], 0);
+    assert_eq!(world.read(&outside).unwrap(), "changed");
+    assert_eq!(hinted_rules(&wire.run(read(".env"))), ["hidden-file"]);
 }

@@ -32,6 +32,16 @@ fn the_shims_run_what_they_are_given_in_the_jail() {
         assert_eq!(shim(world, "python3", &["t.py", "a"]).finish().stdout, "['a'] execgate-jail\n\n");
         assert_eq!(shim(world, "python3", &["-c", "print(6 * 7)"]).finish().stdout, "42\n");
         assert_eq!(shim(world, "python3", &["-m", "t"]).finish().stdout, "[] execgate-jail\n\n");
+        assert_lacks(&shim(world, "python3", &["../secret"]).finish().exited(2).stderr, "canary");
+        let peek = format!("python3 -c 'print(1)'; cat {}/shim.json", world.outside.display());
+        let path = format!("{}:{SYSTEM_PATH}", world.outside.display());
+        assert_eq!(
+            world.execgate(&["run", "--yes", "-c", &peek]).env("PATH", path).finish().exited(1).stdout,
+            "1\n"
+        );
+        install(world, &["--budget", "9"]);
+        assert_contains(text(&world.list(&["clients", "list"])[0]["wording"]), "in mode auto");
+        shim(world, "bash", &["-c", "true"]).finish().succeeded();
         assert_eq!(world.list(&["ledger", "list"]).last().unwrap()["client"], "shim");
     });
 }

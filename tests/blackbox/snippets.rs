@@ -54,8 +54,8 @@ fn a_namespace_keeps_its_variables_through_exceptions_and_timeouts() {
     for code in ["1 / 0", "def (", "raise SystemExit(2)"] {
         assert_ne!(wire.run(snippet(Some("n"), code))["exit_code"], 0);
     }
-    let slow = wire
-        .run_with(snippet(Some("n"), "x += 1\nimport time; time.sleep(100)"), json!({"timeout_ms": 2000}));
+    value(&mut wire, Some("n"), "x += 1");
+    let slow = wire.run_with(snippet(Some("n"), "import time; time.sleep(100)"), json!({"timeout_ms": 2000}));
     assert_eq!(slow["status"], "timed_out");
     assert_eq!(value(&mut wire, Some("n"), "x"), "42");
     assert_eq!(value(&mut wire, Some("other"), "'x' in dir()"), "False");
@@ -142,6 +142,21 @@ fn a_pool_of_processes_works_and_ends_quietly() {
     for namespace in BOTH {
         assert_fields(&wire.run(snippet(namespace, code)), json!({"stdout": "[2, 4]\n", "stderr": ""}));
     }
+}
+
+#[test]
+fn a_namespace_follows_changes_and_leaves_the_snippets_own_variables() {
+    let (world, mut wire) = start();
+    world.write("b/cfg.py", "n = 10\nm = 1\nkind = int");
+    wire.request["cwd"] = json!(world.workspace.join("b"));
+    value(&mut wire, Some("n"), "from cfg import m; n = 10; kind = int; _ = 'mine'");
+    world.host("rm -r b");
+    world.write("b/cfg.py", "n = 99\nm = 2\nkind = float");
+    assert_eq!(value(&mut wire, Some("n"), "open('cfg.py'); n, m, kind.__name__"), "(10, 2, 'int')");
+    value(&mut wire, Some("n"), "import sys; sys.stdout.close()");
+    world.host("/usr/bin/python3 -m venv --without-pip .venv");
+    let outcome = wire.run(snippet(Some("n"), "_"));
+    assert!(outcome["stdout"] == "'mine'\n" && hinted_rules(&outcome) == ["other-interpreter"], "{outcome}");
 }
 
 #[test]

@@ -15,7 +15,7 @@ use std::os::unix::fs::DirBuilderExt;
 
 use execgate_client::options::CeilingOptions;
 use execgate_client::{Client, Error, Result, cannot};
-use execgate_protocol::{Call, Ceiling, ClientInfo, Job, OperatorCall, Paired, escape, now_ms};
+use execgate_protocol::{Call, ClientInfo, Job, OperatorCall, Paired, escape};
 use rustix::termios::{QueueSelector, tcflush};
 
 use crate::assistants::Assistant;
@@ -65,7 +65,7 @@ fn connect(client: &Client, name: &str, options: &Options) -> Result<u8> {
     let plan_for = |token: &str| Plan::to_connect(client, assistant, name, token);
     let mut plan = plan_for(NEW_TOKEN)?;
     let paired = pairing(client, name)?;
-    let ceiling = ceiling(options, paired.as_ref())?;
+    let ceiling = options.ceiling.renewing(paired.as_ref())?;
     let same_ceiling = paired.as_ref().is_some_and(|paired| paired.ceiling == ceiling);
     let kept_token = plan.old_token.clone().filter(|token| same_ceiling && is_accepted(client, token));
     if let Some(token) = &kept_token {
@@ -119,19 +119,6 @@ fn undo(client: &Client, name: &str, options: &Options) -> Result<u8> {
     }
     files::commit(&plan()?.unwrap_or_default().changes)?;
     say(&[format!("Undid the setup of {name}. Restart it.")]).map(|()| 0)
-}
-
-/// With no option given, a client keeps the ceiling that it has: a second run must not raise it.
-fn ceiling(options: &Options, paired: Option<&ClientInfo>) -> Result<Ceiling> {
-    let given = options.ceiling.ceiling()?;
-    match paired.filter(|_| given == Ceiling::default()) {
-        None => Ok(given),
-        Some(old) if old.ceiling.expires_ms.is_some_and(|end| end <= now_ms()) => Err(Error(format!(
-            "the token of {} has expired. Give its ceiling again, such as --for 30d",
-            old.name
-        ))),
-        Some(old) => Ok(old.ceiling.clone()),
-    }
 }
 
 fn pairing(client: &Client, name: &str) -> Result<Option<ClientInfo>> {

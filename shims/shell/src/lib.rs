@@ -7,16 +7,14 @@ mod translate;
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use execgate_client::{Client, Error, Result, cannot, daemon_path, request};
-use execgate_protocol::{Layout, Paired, Request, Text};
+use execgate_protocol::{Layout, Paired, Request, SHIM_SETTINGS as SETTINGS, Text};
 use serde::{Deserialize, Serialize};
 
 const FORMAT: u32 = 1;
-const SETTINGS: &str = "shim.json";
 const PROGRAMS: [&str; 2] = ["bash", "python3"];
 
 /// All of it is fixed at set-up, so nothing in the host's environment moves it.
@@ -54,15 +52,8 @@ pub fn request_of(shim: &Path) -> Result<(Client, Request)> {
         )));
     }
     let words: Vec<_> = std::env::args_os().skip(1).map(Text::from).collect();
-    let command =
-        if shim.ends_with("bash") { translate::bash(words) } else { translate::python(words, &workspace)? };
-    let mut request = request::build(command, place, cwd);
-    // In the jail, `bash` is the real one, and a folder on PATH would be shown there with its token.
-    if let Some(Text(variable)) = request.env.get_mut("PATH") {
-        let entries = std::ffi::OsString::from_vec(std::mem::take(variable));
-        let others = std::env::split_paths(&entries).filter(|folder| !folder.join(SETTINGS).exists());
-        *variable = std::env::join_paths(others).unwrap_or_default().into_vec();
-    }
+    let command = if shim.ends_with("bash") { translate::bash(words) } else { translate::python(words) };
+    let request = request::build(command, place, cwd);
     Ok((
         Client {
             layout: Layout { config, state, run },

@@ -1,10 +1,6 @@
 //! Turns the arguments of `bash` or `python3` into a command. An unusual form runs as that very program, and the
 //! screen judges it as one.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-
-use execgate_client::{Result, request};
 use execgate_protocol::{Command, Text};
 
 fn verbatim(program: &str, words: Vec<Text>) -> Command {
@@ -31,20 +27,14 @@ pub fn bash(mut words: Vec<Text>) -> Command {
     }
 }
 
-pub fn python(words: Vec<Text>, workspace: &str) -> Result<Command> {
-    Ok(match &words[..] {
+/// A script's path is the model's to choose, so it is opened in the jail and never here.
+pub fn python(words: Vec<Text>) -> Command {
+    match &words[..] {
         [option, code, args @ ..] if option.0 == b"-c" => {
             Command::Python { code: code.clone(), file: None, args: args.into() }
         }
-        // Hosts often leave the script in their own /tmp, which the jail does not show.
-        [file, args @ ..]
-            if !file.0.starts_with(b"-") && std::path::Path::new(OsStr::from_bytes(&file.0)).is_file() =>
-        {
-            let code = request::read_source(OsStr::from_bytes(&file.0).as_ref(), workspace)?;
-            Command::Python { code, file: Some(file.spelled().into()), args: args.into() }
-        }
         _ => verbatim("python3", words),
-    })
+    }
 }
 
 #[cfg(test)]

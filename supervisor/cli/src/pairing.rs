@@ -51,8 +51,12 @@ pub fn shim(client: &Client, folder: &Path, name: String, options: &CeilingOptio
     }
     let workspace = project(options.workspace.first().map(AsRef::as_ref))?;
     execgate_shim::check_folder(folder, &workspace)?;
-    let ceiling = Ceiling { workspaces: Some(vec![workspace.clone()]), ..options.ceiling()? };
     let replace = execgate_shim::is_installed(folder, client, &name);
+    let old = client
+        .ask::<Vec<ClientInfo>>(&OperatorCall::Clients)?
+        .into_iter()
+        .find(|old| replace && old.name == name);
+    let ceiling = Ceiling { workspaces: Some(vec![workspace.clone()]), ..options.renewing(old.as_ref())? };
     let paired: Paired = client.ask(&OperatorCall::Pair { name: name.clone(), ceiling, replace })?;
     let programs = execgate_shim::install(folder, client, &paired, workspace)
         .inspect_err(|_| _ = client.ask::<ClientInfo>(&OperatorCall::Unpair { name: name.clone() }))?;

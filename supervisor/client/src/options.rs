@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use execgate_protocol::{Budget, Ceiling, RightKind, now_ms};
+use execgate_protocol::{Budget, Ceiling, ClientInfo, RightKind, now_ms};
 use serde::Deserialize;
 use serde::de::value::StrDeserializer;
 
-use crate::{Result, request};
+use crate::{Error, Result, request};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Mode {
@@ -65,6 +65,25 @@ impl CeilingOptions {
             budget: self.budget,
             expires_ms: self.lasts.map(|seconds| now_ms().saturating_add(seconds.saturating_mul(1000))),
         })
+    }
+
+    /// The ceiling for a client that may be `paired` already. What is not given stays, so a second run raises nothing
+    /// unasked.
+    pub fn renewing(&self, paired: Option<&ClientInfo>) -> Result<Ceiling> {
+        let (given, old) = (self.ceiling()?, paired.map(|old| old.ceiling.clone()).unwrap_or_default());
+        let ceiling = Ceiling {
+            workspaces: given.workspaces.or(old.workspaces),
+            mode: given.mode.or(old.mode),
+            rights: given.rights.or(old.rights),
+            budget: given.budget.or(old.budget),
+            expires_ms: given.expires_ms.or(old.expires_ms),
+        };
+        match ceiling.expires_ms.is_some_and(|end| end <= now_ms()) {
+            true => {
+                Err(Error("this client's token has expired. Give it a new term, such as --for 30d".into()))
+            }
+            false => Ok(ceiling),
+        }
     }
 }
 

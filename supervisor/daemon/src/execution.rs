@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use execgate_keeper::{Answer, Ended, Notice, Order, Question, hints};
-use execgate_protocol::{Hint, Outcome, Status, Streams};
+use execgate_protocol::{Command, Hint, Outcome, Status, Streams};
 use rustix::fs::Mode;
 use sandbox_profiles::channel::memory_file;
 use sandbox_profiles::{Result, Step};
@@ -195,6 +195,8 @@ impl Execution {
     }
 
     async fn explain(&self, failed: bool) -> Vec<Hint> {
+        // A file read has no other way to show that it got a stand-in.
+        let failed = failed || matches!(self.case.request.command, Command::File(_));
         let output = String::from_utf8_lossy(&self.complaints.1).into_owned();
         if output.is_empty() && !failed {
             return Vec::new();

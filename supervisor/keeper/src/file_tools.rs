@@ -1,6 +1,6 @@
 //! Reading, listing, writing and patching a file. This runs inside a jail, under every layer.
 
-use std::ffi::OsStr;
+use std::ffi::{CString, OsStr};
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -9,12 +9,34 @@ use std::path::Path;
 
 use execgate_protocol::{Edit, FileAction, FileCommand, escape};
 use memchr::memmem;
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{AtFlags, Mode, OFlags, StatxAttributes, StatxFlags};
+use sandbox_profiles::plan::{Mount, Plan};
 
 const MAX_PATCHED: usize = 64 << 20;
 
-/// Carries out a `FileCommand` given as JSON, and returns the exit status.
-pub fn perform(order: &[u8]) -> i32 {
+/// Where a change does what its author expects: the host's writable paths, and `/tmp`. Anywhere else it would
+/// succeed in the jail's own home or scratch space, and leave the host's file as it is.
+pub fn lasting_places(plan: &Plan) -> Vec<CString> {
+    let host =
+        plan.mounts.iter().filter(|(_, mount)| matches!(mount, Mount::Host(_))).map(|(path, _)| &**path);
+    host.chain([Path::new("/tmp")]).flat_map(|path| CString::new(path.as_os_str().as_bytes())).collect()
+}
+
+fn check_place(path: &Path, places: &[CString]) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let existing = path.ancestors().find(|above| above.symlink_metadata().is_ok()).unwrap_or(&path);
+    let real = existing.canonicalize()?;
+    let climbs = path.strip_prefix(existing).is_ok_and(|rest| rest.iter().any(|name| name == ".."));
+    if climbs || !places.iter().any(|place| real.starts_with(OsStr::from_bytes(place.as_bytes()))) {
+        return Err(io::Error::other(
+            "it is outside the workspace. Ask for the right to write it, or its folder",
+        ));
+    }
+    Ok(())
+}
+
+/// Carries out a `FileCommand` given as JSON, within `lasting_places`, and returns the exit status.
+pub fn perform(order: &[u8], places: &[CString]) -> i32 {
     let Ok(FileCommand { path, action }) = serde_json::from_slice(order) else { return 126 };
     let shown = escape::line(&path.spelled());
     let path = Path::new(OsStr::from_bytes(&path.0));
@@ -22,8 +44,12 @@ pub fn perform(order: &[u8]) -> i32 {
     let (verb, done) = match action {
         FileAction::Read { skip, lines } => ("read", read(path, skip, lines, &mut out)),
         FileAction::List => ("list", list(path, &mut out)),
-        FileAction::Write { content } => ("write", write(path, &content.0)),
-        FileAction::Patch { edits } => ("patch", patch(path, &edits)),
+        FileAction::Write { content } => {
+            ("write", check_place(path, places).and_then(|()| write(path, &content.0)))
+        }
+        FileAction::Patch { edits } => {
+            ("patch", check_place(path, places).and_then(|()| patch(path, &edits)))
+        }
     };
     match done.and(out.flush()) {
         Ok(()) => 0,
@@ -95,7 +121,13 @@ fn write(path: &Path, content: &[u8]) -> io::Result<()> {
         opened => opened?,
     };
     let (facts, real) = (old.metadata()?, path.canonicalize()?);
-    let is_replaceable = facts.nlink() == 1 && facts.uid() == rustix::process::getuid().as_raw();
+    let is_mounted = rustix::fs::statx(&old, "", AtFlags::EMPTY_PATH, StatxFlags::empty())?
+        .stx_attributes
+        .contains(StatxAttributes::MOUNT_ROOT);
+    let is_replaceable = !is_mounted
+        && facts.nlink() == 1
+        && (facts.uid(), facts.gid())
+            == (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
     let draft = real.parent().filter(|_| is_replaceable).map(tempfile::NamedTempFile::new_in);
     let Some(Ok(mut draft)) = draft else {
         // Replacing it would cut its other names off or change its owner, or only the file itself is granted.

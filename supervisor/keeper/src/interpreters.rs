@@ -30,8 +30,12 @@ pub fn of_project(cwd: &Path, workspace: &Path) -> Option<PathBuf> {
 
 /// Makes `spawn` run `python`, or else the Python on the caller's own `PATH`.
 pub fn choose(spawn: &mut Spawn, python: Option<PathBuf>, path: Option<&String>) -> Result<()> {
-    let on_path =
-        || ["python3", "python"].iter().find_map(|name| which::which_in(name, path, &spawn.cwd).ok());
+    let is_real = |program: &PathBuf| !program.with_file_name(execgate_protocol::SHIM_SETTINGS).exists();
+    let on_path = || {
+        ["python3", "python"]
+            .iter()
+            .find_map(|name| which::which_in_all(name, path, &spawn.cwd).ok()?.find(is_real))
+    };
     let found = python.or_else(on_path).ok_or_else(|| Error("PATH has no python3 or python".into()))?;
     spawn.program = CString::new(found.into_os_string().into_vec()).step("name the interpreter")?;
     spawn.argv[0] = spawn.program.clone();

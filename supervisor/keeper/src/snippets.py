@@ -33,6 +33,8 @@ sources: "dict[str, str]" = {}
 figures: "list[bytes]" = []
 # The project's modules, with the stamp of the source that each was loaded from.
 loaded: "dict[str, tuple[str, int]]" = {}
+# Each name that a snippet has imported, with its module and its name there.
+imported: "dict[str, tuple[str, str]]" = {}
 cached_code = SourceFileLoader.get_code
 
 
@@ -94,15 +96,15 @@ def reload_edited(scope: "dict[str, Any]") -> None:
             loaded[name] = (was_loaded[0], stamp(was_loaded[0]))
             raise
         after = vars(module)
-        changed = [key for key in before if key in after and after[key] is not before[key]]
-        renamed = {id(before[key]): after[key] for key in changed if callable(before[key])}
+        own = [key for key in before if key in after and getattr(before[key], "__module__", None) == name]
+        renewed = {id(before[key]): after[key] for key in own if callable(before[key])}
         others = [vars(sys.modules[other]) for other in loaded if other != name and other in sys.modules]
         for names in [scope, *others]:
-            for key, value in list(names.items()):
-                if key in changed and value is before[key] and not key.startswith("__"):
-                    names[key] = after[key]
-                elif id(value) in renamed:
-                    names[key] = renamed[id(value)]
+            names.update({key: renewed[id(value)] for key, value in names.items() if id(value) in renewed})
+        # A constant can be the same object by chance, so only an import statement ties it to the module.
+        for local, (origin, key) in imported.items():
+            if origin == name and key in before and key in after and scope.get(local) is before[key]:
+                scope[local] = after[key]
 
 
 def complain(error: BaseException) -> None:
@@ -110,7 +112,7 @@ def complain(error: BaseException) -> None:
     import traceback
 
     for name, source in sources.items():
-        linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+        linecache.cache[name] = (len(source), None, [line + "\n" for line in source.split("\n")], name)
     report = traceback.TracebackException(type(error), error, error.__traceback__)
     report.stack[:] = [frame for frame in report.stack if frame.filename != "<string>"]
     sys.stderr.writelines(report.format())
@@ -133,19 +135,26 @@ def run(scope: "dict[str, Any]", name: str, code: int, afterword: int) -> int:
             sources[name] = file.readall().decode().lstrip("\ufeff")
         reload_edited(scope)
         tree: Any = compile(sources[name], name, "exec", _ast.PyCF_ONLY_AST)
+        for node in tree.body:
+            for alias in node.names if isinstance(node, _ast.ImportFrom) else []:
+                imported[alias.asname or alias.name] = (node.module, alias.name)
         last = tree.body.pop() if tree.body and isinstance(tree.body[-1], _ast.Expr) else None
         exec(compile(tree, name, "exec"), scope)
         value = eval(compile(_ast.Expression(last.value), name, "eval"), scope) if last else None
         if value is not None:
-            scope["_"] = value
+            vars(sys.modules["builtins"])["_"] = value
             print(repr(value))
-        take_figures()
     except SystemExit as end:
         status = end.code & 255 if isinstance(end.code, int) else int(end.code is not None)
         if not isinstance(end.code, (int, type(None))):
             print(end.code, file=sys.stderr)
     except BaseException as error:
         flush()
+        complain(error)
+        status = 1
+    try:
+        take_figures()
+    except Exception as error:
         complain(error)
         status = 1
     flush()
@@ -200,7 +209,7 @@ def run_forked(folder: str, descriptors: "list[int]") -> "NoReturn":
     scope, modules = new_scope(), len(sys.modules)
     status = run(scope, "<snippet>", *descriptors[3:]) if enter(folder) else 126
     # Taking the interpreter down costs more than all the rest. Only what a snippet imports can need that.
-    if len(sys.modules) != modules or atexit._ncallbacks():
+    if len(sys.modules) != modules or atexit._ncallbacks() or "threading" in sys.modules:
         sys.exit(status)
     scope.clear()
     gc.collect()
@@ -256,14 +265,17 @@ def serve_named(keeper: _socket.socket) -> None:
         tag, folder, descriptors = receive(keeper)
         take_streams(descriptors)
         sys.stdin = open(0, closefd=False)
+        for number, stream in enumerate(["stdout", "stderr"], 1):
+            if getattr(getattr(sys, stream), "closed", False):
+                setattr(sys, stream, open(number, "w", buffering=1, closefd=False))
         if installed != [stamp(path) for path in SITES]:
             installed = [stamp(path) for path in SITES]
             for path in filter(stamp, SITES):
                 if path in sys.path or (path == site.USER_SITE and site.ENABLE_USER_SITE):
                     site.addsitedir(path)
         sys.modules["importlib"].invalidate_caches()
-        # A snippet's own `chdir` lasts until the client moves.
-        if folder == last_folder or enter(folder):
+        # A snippet's own `chdir` lasts until the client moves, or that folder is removed.
+        if (folder == last_folder and os.stat(".").st_nlink) or enter(folder):
             # A timeout or a cancellation costs the snippet, and not the variables.
             _signal.signal(_signal.SIGTERM, _signal.default_int_handler)
             status = run(scope, f"<snippet {len(sources) + 1}>", *descriptors[3:])

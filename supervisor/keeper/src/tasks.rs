@@ -8,8 +8,9 @@ use rustix::process::Signal;
 use crate::Ended;
 use crate::processes::Census;
 
-/// How long a process has to end by itself after SIGTERM.
 const GRACE: Duration = Duration::from_millis(500);
+/// Killing a namespace costs its variables.
+pub const NAMESPACE_GRACE: Duration = Duration::from_secs(3);
 const MAX_HINTS: usize = 10;
 
 pub struct Task {
@@ -21,6 +22,8 @@ pub struct Task {
     pub is_job: bool,
     /// It is a warm interpreter, which belongs to no request.
     pub is_resident: bool,
+    /// How long it has to end by itself after SIGTERM.
+    pub grace: Duration,
     /// When it was told to end.
     pub killed_at: Option<Instant>,
     /// The limit for which the keeper ended it.
@@ -40,6 +43,7 @@ impl Task {
             status,
             is_job: false,
             is_resident: false,
+            grace: GRACE,
             killed_at,
             limit,
             suspected_limit,
@@ -72,7 +76,7 @@ impl Task {
 
     /// Kills whatever has outstayed its welcome. Called until nothing is left, as it may still be forking.
     pub fn press(&self, tag: u64, census: &Census) {
-        if self.killed_at.is_some_and(|since| self.limit.is_some() || since.elapsed() >= GRACE) {
+        if self.killed_at.is_some_and(|since| self.limit.is_some() || since.elapsed() >= self.grace) {
             census.signal(tag, Signal::KILL);
         }
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use execgate_protocol::SHIM_SETTINGS;
 use rustix::fs::FileType;
 use sandbox_profiles::toolchains::TOOLCHAINS;
 
@@ -39,7 +40,9 @@ pub struct Found {
 impl Search<'_> {
     pub fn run(mut self) -> Found {
         let path = self.variables.get("PATH").map_or("", String::as_str);
-        let entries: Vec<PathBuf> = std::env::split_paths(path).filter(|entry| entry.is_absolute()).collect();
+        let entries: Vec<PathBuf> = std::env::split_paths(path)
+            .filter(|entry| entry.is_absolute() && !entry.join(SHIM_SETTINGS).exists())
+            .collect();
         let mut known_roots = Vec::new();
         let mut on_path = BTreeMap::new();
         for toolchain in &TOOLCHAINS.toolchain {

@@ -9,6 +9,9 @@ use crate::{Mode, RightKind, format_duration, format_time};
 /// Where a client finds its token.
 pub const TOKEN_VARIABLE: &str = "EXECGATE_TOKEN";
 
+/// A folder with this file in it holds shims and their token. No jail is shown it, or runs a program from it.
+pub const SHIM_SETTINGS: &str = "shim.json";
+
 /// An absent field sets no bound of its own.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]

@@ -28,8 +28,8 @@ use crate::processes::Processes;
 use crate::resolve::Identity;
 use crate::site::Site;
 use crate::stage::Stage;
-use crate::tasks::Task;
-use crate::{Answer, Launch, Notice, Order, Question, Run, Runner, calls, git, hints, inspect};
+use crate::tasks::{NAMESPACE_GRACE, Task};
+use crate::{Answer, Launch, Notice, Order, Question, Run, Runner, calls, file_tools, git, hints, inspect};
 
 /// How often the keeper looks at a session that has processes, and at one that it is killing.
 const TICK: Duration = Duration::from_millis(100);
@@ -241,6 +241,9 @@ impl Keeper<'_> {
         }
         spawn.env.extend(CString::new(git::settings::variable()));
         let jail = self.jails.get(id).ok_or_else(|| Error("the jail was lost".into()))?;
+        if spawn.builtin.is_some() {
+            spawn.argv = file_tools::lasting_places(&jail.plan);
+        }
         let mut master = None;
         if let Some((ws_row, ws_col)) = window {
             let (near, far) = jail.open_terminal().step("open a terminal in the jail")?;
@@ -252,6 +255,9 @@ impl Keeper<'_> {
         }
         let (tag, limits, abi) = (spawn.tag, jail.plan.limits, jail.landlock_abi);
         let mut task = Task::new(id, !setup.view, !self.stage.is_scratch_full());
+        if matches!(runner, Runner::Snippet(Some(_))) {
+            task.grace = NAMESPACE_GRACE;
+        }
         match runner {
             Runner::Snippet(namespace) if setup.rights.is_empty() => self
                 .start_snippet(id, namespace, spawn, descriptors)?

@@ -23,7 +23,7 @@ const MAX_NAMESPACES: usize = 16;
 const KEPT_WARM: Duration = Duration::from_secs(10 * 60);
 
 impl Keeper<'_> {
-    /// Queues a snippet for its interpreter in `jail`. Returns a hint if its namespace is new.
+    /// Queues a snippet for its interpreter in `jail`. Returns any hint about its namespace.
     pub(super) fn start_snippet(
         &mut self,
         jail: u64,
@@ -37,10 +37,17 @@ impl Keeper<'_> {
             known.jail == jail
                 && (namespace.is_some() || (&known.origin.0, &known.origin.1) == (&spawn.program, &spawn.env))
         };
-        let (found, mut hint) =
-            (self.interpreters.iter().position(|known| is_kin(known) && fits(known)), None);
+        let found = self.interpreters.iter().position(|known| is_kin(known) && fits(known));
+        let hint;
         let index = match found {
-            Some(index) => index,
+            Some(index) => {
+                let (began, now) = (&self.interpreters[index].origin.0, &spawn.program);
+                hint = (began != now).then(|| {
+                    let [began, now] = [began, now].map(|program| program.to_string_lossy());
+                    Hint::new("other-interpreter", format!("This namespace began with {began}, and the project now has {now}. Name a new namespace to use that."))
+                });
+                index
+            }
             None => {
                 self.retire(|known| is_kin(known) && (known.is_idle() || namespace.is_some()));
                 hint = namespace.as_ref().map(|name| {
