@@ -63,8 +63,10 @@ fn an_approval_runs_once_when_its_client_comes_back() {
         assert!(!world.has("runs"));
 
         let clients: Vec<_> = (0..6).map(|_| world.start(&["attach", &id])).collect();
-        let printed: String = clients.into_iter().map(|client| client.finish().stdout).collect();
-        assert_eq!(printed, "done\n");
+        // One of them runs it. Each of the others is turned away, or is given the record.
+        let printed: Vec<_> = clients.into_iter().map(|client| client.finish().stdout).collect();
+        assert!(printed.iter().all(|text| ["", "done\n"].contains(&&**text)), "{printed:?}");
+        assert!(printed.iter().any(|text| text == "done\n"));
         world.stop();
         assert_eq!(world.attach(&id)["status"], "exited");
         assert_eq!(world.read("runs").unwrap(), "once\n");

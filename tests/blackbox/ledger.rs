@@ -60,7 +60,7 @@ fn the_callers_variables_are_not_recorded() {
 #[test]
 fn verify_names_the_entry_that_was_tampered_with() {
     for tampering in [
-        "UPDATE payloads SET body = CAST(replace(CAST(body AS TEXT), 'second', 'benign') AS BLOB) WHERE seq = 3",
+        "UPDATE payloads SET body = (SELECT body FROM payloads WHERE seq = 1) WHERE seq = 3",
         "UPDATE entries SET time_ms = time_ms + 1 WHERE seq = 3",
         "DELETE FROM payloads WHERE seq = 3",
         "DELETE FROM payloads WHERE seq = 3; DELETE FROM entries WHERE seq = 3",

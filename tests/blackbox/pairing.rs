@@ -18,7 +18,7 @@ fn a_token_names_its_client_and_is_stored_only_as_a_hash() {
     let outcome = wire.shell("touch f");
     assert_fields(&world.recorded(text(&outcome["id"])), json!({"client": "ada", "decided_by": "mode"}));
     let search = |word: &str| world.host(&format!("grep -rlaF {word} \"$EXECGATE_HOME\" || true")).stdout;
-    assert!(search(&token.unwrap()).is_empty() && !search("ada").is_empty());
+    assert!(search(&token.unwrap()).is_empty() && !search("token_sha256").is_empty());
     assert_contains(text(&world.list(&["clients", "list"])[0]["wording"]), "in mode auto");
     assert_contains(&world.call(&["pair", "ada"]).exited(125).stderr, "paired already");
 }
@@ -119,7 +119,7 @@ fn a_token_gives_no_authority_and_no_sight_of_others() {
     }
     let operator = UnixStream::connect(world.execgate_home.join("run/operator.sock")).unwrap();
     let mut operator = Wire { stream: operator, token: own.token.clone(), request: json!({}) };
-    for call in [json!({"approve": {"id": held}}), json!("pending"), json!("ledger_verify")] {
+    for call in [json!({"approve": {"id": held}}), json!("pending"), json!("ledger_export")] {
         assert!(own.call(call.clone()).get("error").is_some());
         assert!(operator.call(call).get("error").is_some());
     }

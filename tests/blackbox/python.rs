@@ -94,3 +94,21 @@ fn a_link_in_the_workspace_does_not_make_a_host_file_into_code() {
     assert_contains(&world.call(&["python", "--yes", "main.py"]).exited(125).stderr, "link");
     assert_eq!(world.call(&["python", "--yes", &outside]).succeeded().stdout, "canary\n");
 }
+
+#[test]
+fn an_encoding_that_can_hide_code_asks() {
+    let world = World::for_current_user();
+    for (heading, class) in [
+        ("# coding: utf-7", "danger"),
+        ("#!/usr/bin/python3\n# vim: set fileencoding=unicode_escape :", "danger"),
+        ("# -*- coding: UTF-8 -*-", "act"),
+        ("# Helpers for encoding and decoding", "act"),
+    ] {
+        let code = format!("{heading}\n#+AAo-print(1)");
+        assert_eq!(
+            world.call(&["check", "--python", "--json", "-c", &code]).json()["class"],
+            class,
+            "{heading}"
+        );
+    }
+}

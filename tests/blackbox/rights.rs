@@ -40,7 +40,7 @@ fn a_right_asks_in_every_mode_and_its_card_shows_where_it_leads() {
     let data = world.write_outside("data", "data");
     world.host(&format!("ln -s {data} innocent"));
     let id = world.hold(&["--mode", "auto", "--allow-write", "innocent"], "ls");
-    assert_eq!(world.first_card()["rights"], json!({"read": [], "write": [data]}));
+    assert_fields(&world.first_card()["rights"], json!({"read": [], "write": [data]}));
     assert_contains(&world.call(&["pending"]).stdout, &format!("write {data}"));
     assert_eq!(world.recorded(&id)["rights"]["write"], json!([data]));
 }

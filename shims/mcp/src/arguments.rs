@@ -18,6 +18,8 @@ pub struct Asked {
     allow_read: Vec<String>,
     /// Paths to ask the user to let this call read and write
     allow_write: Vec<String>,
+    /// Names of the user's stored secrets to ask for, as environment variables of this call
+    secret: Vec<String>,
 }
 
 impl Asked {
@@ -25,7 +27,11 @@ impl Asked {
         let real = |paths: &[String]| -> Result<_> {
             paths.iter().map(|path| real_path(&Path::new(cwd).join(folder.expand(path)?))).collect()
         };
-        Ok(Rights { read: real(&self.allow_read)?, write: real(&self.allow_write)? })
+        Ok(Rights {
+            read: real(&self.allow_read)?,
+            write: real(&self.allow_write)?,
+            secrets: self.secret.clone(),
+        })
     }
 }
 

@@ -117,10 +117,12 @@ class AsyncClient(Session):
         **options: Unpack[Asking],
     ) -> bytes:
         """A file's bytes: all of them, or `lines` lines after the first `skip`."""
+        options.setdefault("binary", True)
         return await self._file(path, {"read": {"skip": skip, "lines": lines}}, options, max_bytes)
 
     async def list_folder(self, path: StrPath = ".", **options: Unpack[Asking]) -> list[str]:
         """A folder's names in order, with `/` after each folder."""
+        options.setdefault("binary", True)
         return os.fsdecode(await self._file(path, "list", options)).split("\n")[:-1]
 
     async def write_file(self, path: StrPath, content: str | bytes, **options: Unpack[Asking]) -> None:

@@ -27,14 +27,17 @@ class Rights:
 
     read: Sequence[StrPath] = ()
     write: Sequence[StrPath] = ()
+    secrets: Sequence[str] = ()
 
     def _message(self, cwd: str) -> dict[str, list[str]]:
+        for given in (self.read, self.write, self.secrets):
+            if isinstance(given, str):
+                raise TypeError(f"a right takes a list: write [{given!r}]")
+
         def real(paths: Sequence[StrPath]) -> list[str]:
-            if isinstance(paths, str):
-                raise TypeError(f"a right takes a list of paths: write [{paths!r}]")
             return [utf8(os.path.realpath(Path(cwd, path))) for path in paths]
 
-        return {"read": real(self.read), "write": real(self.write)}
+        return {"read": real(self.read), "write": real(self.write), "secrets": list(self.secrets)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +56,8 @@ class Asking(TypedDict, total=False):
     rights: Rights
     timeout: float | None
     wait: float
+    key: str
+    binary: bool
 
 
 class Options(Asking, total=False):
@@ -90,8 +95,9 @@ def file(path: StrPath, action: object) -> object:
     return {"file": {"path": text(os.fspath(path)), "action": action}}
 
 
-def streams(wait: float, stdin: Stdin | None, merge: bool) -> object:
-    return {"stdin": stdin is not None, "merge": merge, "wait_ms": milliseconds("wait", wait)}
+def streams(wait: float, stdin: Stdin | None, merge: bool, binary: bool = False) -> object:
+    output = "binary" if binary else "text"
+    return {"stdin": stdin is not None, "merge": merge, "wait_ms": milliseconds("wait", wait), "output": output}
 
 
 def pieces(stdin: Stdin | None) -> Iterator[bytes] | None:
@@ -150,14 +156,17 @@ class Template:
         timeout = options.get("timeout", None if background else self._timeout)
         if timeout == 0:
             raise ValueError("timeout is 0. Give None for no limit")
+        if options.get("key") == "":
+            raise ValueError("key is empty")
         fields = {
             "cwd": cwd,
             "timeout_ms": None if timeout is None else milliseconds("timeout", timeout),
             "background": background,
+            "key": options.get("key"),
             "report_cwd": options.get("report_cwd", False),
             "rights": options["rights"]._message(cwd) if "rights" in options else {},
         }
         attending = streams(
-            options.get("wait", self._wait), options.get("stdin"), options.get("merge", False)
+            options.get("wait", self._wait), options.get("stdin"), options.get("merge", False), options.get("binary", False)
         )
         return to_json({name: value for name, value in fields.items() if value})[1:-1], to_json(attending)

@@ -95,7 +95,10 @@ pub enum Action {
     Profile(Profile),
     /// The record of what was asked, decided and run
     #[command(subcommand)]
-    Ledger(Ledger),
+    Ledger(crate::ledger::Action),
+    /// Values that a command can ask for, and that are redacted from output
+    #[command(subcommand)]
+    Secret(crate::secrets::Action),
     /// Run the supervisor in the foreground
     Serve {
         /// Serve every user, each as themselves; start as root
@@ -190,6 +193,9 @@ pub struct Context {
     /// Ask to write a path that the jail cannot
     #[arg(long, value_name = "PATH")]
     pub allow_write: Vec<PathBuf>,
+    /// Ask for a stored secret, as the variable of that name
+    #[arg(long, value_name = "NAME")]
+    pub secret: Vec<String>,
 }
 
 #[derive(Args)]
@@ -204,6 +210,9 @@ pub struct Options {
     /// Approve this one request, as its operator
     #[arg(long)]
     pub yes: bool,
+    /// A later request with this key gets this one's outcome, and does not run
+    #[arg(long, allow_hyphen_values = true)]
+    pub key: Option<String>,
     /// Start it as a job, and print its id
     #[arg(long, conflicts_with = "tty")]
     pub background: bool,
@@ -289,27 +298,6 @@ pub enum Profile {
         #[command(flatten)]
         json: Json,
     },
-}
-
-#[derive(Subcommand)]
-pub enum Ledger {
-    /// List the latest requests and other acts, oldest first
-    List {
-        /// How many
-        #[arg(long, value_name = "N", default_value_t = 100)]
-        limit: usize,
-        #[command(flatten)]
-        json: Json,
-    },
-    /// Print all that is recorded of one request
-    Show {
-        /// A request's id, or an entry's number
-        id: String,
-        #[command(flatten)]
-        json: Json,
-    },
-    /// Check the hash chain, and name the first bad entry
-    Verify(Json),
 }
 
 fn milliseconds(seconds: &str) -> Result<u64, &'static str> {

@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 
 use execgate_client::{Client, Error, Exchange, Received, Result, cannot, request};
-use execgate_protocol::{Card, Event, Input, Kept, Outcome, Status, Streams};
+use execgate_protocol::{Card, Event, Filtering, Input, Kept, Outcome, Status, Streams};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
 use rustix::event::{PollFd, PollFlags};
@@ -42,6 +42,7 @@ pub fn streams(attending: Attending) -> Streams {
         stdin: input.is_some_and(|input| !is_null(input)) && !terminal::is_in_background(),
         merge: is_one_place && !attending.json,
         wait_ms: attending.wait,
+        output: Filtering::Raw,
     }
 }
 

@@ -5,14 +5,15 @@ use std::path::PathBuf;
 
 use execgate_client::{Client, Result, cannot, daemon_command};
 use execgate_protocol::{
-    Always, Call, Checked, Command, GrantInfo, GrantKind, Layout, OperatorCall, Overview, Socket, Text,
+    Always, Call, Checked, Command, Filtering, GrantInfo, GrantKind, Layout, OperatorCall, Overview, Socket,
+    Streams, Text,
 };
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{PidfdFlags, Signal};
 use serde_json::json;
 
 use crate::arguments::{self, Action, Check, Json, Options, Python, Run, Where};
-use crate::{BUILD, attend, doctor, listings, output, pairing, request, terminal};
+use crate::{BUILD, attend, doctor, ledger, listings, output, pairing, request, secrets, terminal};
 
 const DEFAULT_TIMEOUT_MS: u64 = 600_000;
 
@@ -79,7 +80,8 @@ pub fn perform(action: Action) -> Result<u8> {
         }
         Action::Quarantine(action) => listings::quarantine(client, action),
         Action::Profile(action) => listings::profile(client, action),
-        Action::Ledger(action) => return listings::ledger(client, action),
+        Action::Ledger(action) => return ledger::perform(client, action),
+        Action::Secret(action) => secrets::perform(client, action),
         Action::Serve { system } => serve(client, system),
         Action::Status(json) => status(client, json),
         Action::Stop(Json { json }) => {
@@ -109,6 +111,7 @@ fn run(client: &Client, command: Result<Command>, options: &Options) -> Result<u
         command.and_then(|command| request::build(command, &options.context)).and_then(|mut request| {
             let default = (!options.background).then_some(DEFAULT_TIMEOUT_MS);
             request.timeout_ms = options.timeout.or(default).filter(|timeout| *timeout > 0);
+            request.key = options.key.clone();
             (request.background, request.terminal) = (options.background, options.tty.then(terminal::window));
             let (overrides_policy, request) =
                 (request.mode.is_some() || request.profile.is_some(), Box::new(request));
@@ -129,7 +132,8 @@ fn run(client: &Client, command: Result<Command>, options: &Options) -> Result<u
 /// from being asked on the terminal.
 pub fn act_as_shim(shim: &std::path::Path) -> Result<u8> {
     let (client, request) = execgate_shim::request_of(shim)?;
-    let streams = attend::streams(arguments::Attending { wait: u32::MAX.into(), json: false });
+    let attending = arguments::Attending { wait: u32::MAX.into(), json: false };
+    let streams = Streams { output: Filtering::Text, ..attend::streams(attending) };
     let exchange = client.call(&Call::Run { request: Box::new(request), streams });
     attend::conclude(&attend::attend(&client, exchange, streams, false), false, "shim")
 }

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use crate::arguments::Json;
 use crate::attend::{Report, attend};
-use crate::{BUILD, commands, listings, output};
+use crate::{BUILD, commands, ledger, output};
 
 const CANARY: &str = "doctor-canary";
 
@@ -135,7 +135,8 @@ fn check_policy(client: &Client) -> Result<String> {
 }
 
 fn check_ledger(client: &Client) -> Result<String> {
-    let verification: serde_json::Value = client.ask(&OperatorCall::LedgerVerify)?;
-    let detail = listings::describe_verification(&verification);
-    if verification["fault"].is_null() { Ok(detail) } else { Err(Error(detail)) }
+    let verification: execgate_ledger::Verification =
+        client.ask(&OperatorCall::LedgerVerify { head: None })?;
+    let detail = ledger::describe(&verification);
+    if verification.fault.is_none() { Ok(detail) } else { Err(Error(detail)) }
 }

@@ -6,10 +6,10 @@ use rustix::stdio::stdout;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::arguments::{Grants, Jobs, Json, Ledger, Profile, Quarantine};
+use crate::arguments::{Grants, Jobs, Json, Profile, Quarantine};
 use crate::{output, request};
 
-const COMMAND_WIDTH: usize = 80;
+pub const COMMAND_WIDTH: usize = 80;
 
 pub fn list<T: Serialize, const N: usize>(
     items: Vec<T>,
@@ -20,7 +20,7 @@ pub fn list<T: Serialize, const N: usize>(
     if json { output::json(&items) } else { output::table(headings, items.into_iter().map(row), "none") }
 }
 
-fn plain(value: &Value) -> String {
+pub fn plain(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),
@@ -121,72 +121,5 @@ pub fn profile(client: &Client, action: Profile) -> Result<()> {
                 plain(&shown["toml"]).lines().try_for_each(output::line)
             }
         }
-    }
-}
-
-/// `verify` exits with 1 if the chain is broken.
-pub fn ledger(client: &Client, action: Ledger) -> Result<u8> {
-    match action {
-        Ledger::List { limit, json } => {
-            let headings = ["ID", "TIME", "CLASS", "STATUS", "EXIT", "DECIDED BY", "WHAT"];
-            list(client.ask(&OperatorCall::LedgerList { limit })?, json, headings, |row: Value| {
-                let what = [
-                    &row["command"],
-                    &row["grant"]["wording"],
-                    &row["pairing"]["name"],
-                    &row["quarantine"]["path"],
-                    &row["reason"],
-                ]
-                .into_iter()
-                .find(|what| !what.is_null());
-                let status = if row["act"].is_null() { "status" } else { "act" };
-                let [id, time, class, status, exit, by] =
-                    ["id", "time", "class", status, "exit_code", "decided_by"].map(|name| plain(&row[name]));
-                [
-                    id,
-                    time,
-                    class,
-                    status,
-                    exit,
-                    by,
-                    escape::start_of(&what.map(plain).unwrap_or_default(), COMMAND_WIDTH),
-                ]
-            })?;
-        }
-        Ledger::Show { id, json } => {
-            let mut row: Value = client.ask(&OperatorCall::LedgerShow { id })?;
-            if json.json {
-                return output::json(&row).map(|()| 0);
-            }
-            let [entries, _] = ["entries", "source"].map(|name| row[name].take());
-            fields(&row)?;
-            let entries = entries
-                .as_array()
-                .into_iter()
-                .flatten()
-                .map(|entry| ["seq", "time", "kind", "hash"].map(|name| plain(&entry[name])));
-            output::table(["ENTRY", "TIME", "KIND", "HASH"], entries, "")?;
-        }
-        Ledger::Verify(Json { json }) => {
-            let mut verification: Value = client.ask(&OperatorCall::LedgerVerify)?;
-            let is_sound = verification["fault"].is_null();
-            verification["ok"] = is_sound.into();
-            if json {
-                output::json(&verification)
-            } else {
-                output::line(&describe_verification(&verification))
-            }?;
-            return Ok(u8::from(!is_sound));
-        }
-    }
-    Ok(0)
-}
-
-pub fn describe_verification(verification: &Value) -> String {
-    match &verification["fault"] {
-        Value::Null => {
-            format!("ok: {} entries, head {}", verification["entries"], plain(&verification["head"]))
-        }
-        fault => format!("entry {} is bad: {}", fault["seq"], plain(&fault["what"])),
     }
 }

@@ -4,11 +4,14 @@ mod arguments;
 mod attend;
 mod commands;
 mod doctor;
+mod ledger;
 mod listings;
 mod output;
 mod pairing;
+mod progress;
 mod prompt;
 mod request;
+mod secrets;
 mod terminal;
 
 use std::process::ExitCode;

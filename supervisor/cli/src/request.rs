@@ -21,7 +21,11 @@ pub fn build(command: Command, context: &Context) -> Result<Request> {
     Ok(Request {
         profile: context.profile.clone(),
         mode: context.mode.map(Into::into),
-        rights: Rights { read: real(&context.allow_read)?, write: real(&context.allow_write)? },
+        rights: Rights {
+            read: real(&context.allow_read)?,
+            write: real(&context.allow_write)?,
+            secrets: context.secret.clone(),
+        },
         ..request::build(command, place, cwd)
     })
 }

@@ -15,6 +15,7 @@ use crate::server::{PATIENCE, Peer};
 use crate::sessions::SessionKey;
 
 const MAX_RIGHTS: usize = 64;
+const MAX_KEY: usize = 256;
 const MAX_PATH: usize = 4096;
 const MAX_ENVIRONMENT: usize = 1 << 20;
 
@@ -95,6 +96,12 @@ impl Case {
     /// Whether the variable `name` may reach the jail, whatever the client chose to send.
     pub fn passes(&self, name: &str) -> bool {
         environment::is_default(name) || environment::allows(&self.profile.env, name)
+    }
+
+    /// What its idempotency key is known by in the ledger. Each client has keys of its own.
+    pub fn key_name(&self) -> Option<Vec<u8>> {
+        let key = self.request.key.as_ref()?;
+        Some(format!("{}\0{}\0{key}", self.peer.uid, self.request.place.client).into_bytes())
     }
 
     pub fn script(&self) -> Script {
@@ -214,6 +221,8 @@ fn check(request: &Request) -> Result<()> {
             .into()
     } else if request.terminal.is_some() && matches!(command, Command::Snippet { .. } | Command::File(_)) {
         "only a script or a program can have a terminal".into()
+    } else if request.key.as_ref().is_some_and(|key| !(1..=MAX_KEY).contains(&key.len())) {
+        format!("a key has 1 to {MAX_KEY} bytes")
     } else if bytes > MAX_SOURCE {
         Refusal::TooLarge { bytes }.to_string()
     } else if command.texts().next().is_none() {

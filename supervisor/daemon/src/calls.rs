@@ -7,8 +7,8 @@ use execgate_keeper::{Answer, Question};
 use execgate_ledger::Kind;
 use execgate_protocol::frame;
 use execgate_protocol::{
-    Board, Call, Event, LOOKUP_VARIABLES, OperatorCall, Outcome, Overview, Place, Quarantined, Status,
-    Welcome,
+    Board, Call, Event, Filtering, LOOKUP_VARIABLES, OperatorCall, Outcome, Overview, Place, Quarantined,
+    Status, Welcome,
 };
 use sandbox_profiles::{Error, Result, Step, environment};
 use serde::Serialize;
@@ -17,7 +17,7 @@ use serde_json::json;
 use crate::connection::Connection;
 use crate::server::Peer;
 use crate::sessions::SessionKey;
-use crate::{Supervisor, admission, history};
+use crate::{Supervisor, admission, output};
 
 /// The console is redrawn at most this often.
 const BOARD_PACE: Duration = Duration::from_millis(30);
@@ -37,7 +37,6 @@ impl Supervisor {
         client: &Connection,
         peer: &Peer,
     ) -> Result<Event> {
-        let ledger = self.layout.ledger();
         match call {
             OperatorCall::Call(call) => self.answer_anyone(call, client, peer).await,
             OperatorCall::RunApproved { request, streams } => {
@@ -59,23 +58,34 @@ impl Supervisor {
             OperatorCall::Clients => reply(self.clients.list()),
             OperatorCall::Unpair { name } => reply(self.unpair(&name, peer).await?),
             OperatorCall::Quarantine { place } => {
-                reply(self.ask_about_quarantine(place, Question::Quarantine, peer).await?)
+                let passages = self.passages.list(&place.workspace);
+                reply(
+                    [self.ask_about_quarantine(place, Question::Quarantine, peer).await?, passages].concat(),
+                )
             }
             OperatorCall::Release { place, id } => {
-                let items = self.ask_about_quarantine(place, Question::Release(id), peer).await?;
+                let items = match self.passages.release(&place.workspace, &id)? {
+                    Some(passage) => vec![passage],
+                    None => self.ask_about_quarantine(place, Question::Release(id), peer).await?,
+                };
                 items
                     .iter()
                     .try_for_each(|item| self.record.act(Kind::Quarantine, "released", peer.uid, item))?;
                 reply(items)
             }
-            OperatorCall::LedgerList { limit } => {
-                reply(history::read(ledger, move |reader| history::list(reader, limit)).await?)
+            OperatorCall::SecretSet { name, value } => reply(self.set_secret(name, value, peer)?),
+            OperatorCall::Secrets => reply(self.secrets.list()),
+            OperatorCall::SecretRemove { name } => reply(self.remove_secret(&name, peer)?),
+            OperatorCall::LedgerList { limit, filter, after } => {
+                reply(self.list_ledger(limit, filter, after, client).await?)
             }
-            OperatorCall::LedgerShow { id } => {
-                reply(history::read(ledger, move |reader| history::show(reader, &id)).await?)
-            }
-            OperatorCall::LedgerVerify => {
-                reply(history::read(ledger, |reader| reader.verify().step("verify the ledger")).await?)
+            OperatorCall::LedgerShow { id } => reply(self.show_ledger(id).await?),
+            OperatorCall::LedgerVerify { head } => reply(self.verify_ledger(head, client).await?),
+            OperatorCall::LedgerExport => reply(self.export_ledger(client, peer).await?),
+            OperatorCall::LedgerHead => reply(self.record.head().await?.to_string()),
+            OperatorCall::LedgerKey => reply(self.keys.public()),
+            OperatorCall::LedgerPrune { before_ms } => {
+                reply(self.prune_ledger(before_ms, client, peer).await?)
             }
             OperatorCall::Watch => self.watch(client).await,
         }
@@ -83,11 +93,18 @@ impl Supervisor {
 
     async fn answer_anyone(self: &Rc<Self>, call: Call, client: &Connection, peer: &Peer) -> Result<Event> {
         match call {
-            Call::Hello => reply(Welcome {
-                version: env!("CARGO_PKG_VERSION").into(),
-                variables: environment::default_names().chain(LOOKUP_VARIABLES).map(String::from).collect(),
-                client: peer.pairing.as_ref().map(|pairing| pairing.info.clone()),
-            }),
+            Call::Hello => {
+                // A client that says hello goes on to ask for filtered output.
+                tokio::task::spawn_blocking(execgate_filter::warm_up);
+                reply(Welcome {
+                    version: env!("CARGO_PKG_VERSION").into(),
+                    variables: environment::default_names()
+                        .chain(LOOKUP_VARIABLES)
+                        .map(String::from)
+                        .collect(),
+                    client: peer.pairing.as_ref().map(|pairing| pairing.info.clone()),
+                })
+            }
             Call::Status | Call::Profiles | Call::Profile { .. } if peer.pairing.is_some() => {
                 Err(Error("a token shows only its own client's requests".into()))
             }
@@ -99,17 +116,23 @@ impl Supervisor {
             Call::Jobs { all } => reply(self.jobs.list(peer, all)),
             Call::JobKill { id } => reply(self.jobs.find(&id, peer)?.kill().await),
             Call::JobLogs { id } => {
-                let log = self.jobs.find(&id, peer)?.log.borrow().to_bytes();
+                let mut log = self.jobs.find(&id, peer)?.log.borrow().to_bytes();
+                // The operator may have started it, unfiltered, under this client's name.
+                if peer.pairing.is_some()
+                    && let Some(settings) = output::settings(Filtering::Binary, peer, &*self.policy()?)
+                {
+                    log = execgate_filter::filter_all(&self.secrets.finder(), settings, &log);
+                }
                 client.queue_with(frame::Kind::Stdout, |body| body.extend(log));
                 reply(())
             }
             Call::Profiles => {
-                let policy = self.policy.current()?;
+                let policy = self.policy()?;
                 let row = |name: &String| json!({ "name": name, "default": *name == policy.default_profile });
                 reply(policy.profiles.keys().map(row).collect::<Vec<_>>())
             }
             Call::Profile { name } => {
-                let policy = self.policy.current()?;
+                let policy = self.policy()?;
                 let profile = policy.profile(name.as_deref())?.1;
                 let whole = sandbox_profiles::Profile { env: profile.variables(), ..(**profile).clone() };
                 reply(
@@ -117,7 +140,7 @@ impl Supervisor {
                 )
             }
             Call::Status => {
-                let policy = self.policy.current();
+                let policy = self.policy();
                 reply(Overview {
                     pid: std::process::id(),
                     version: format!("{} ({})", env!("CARGO_PKG_VERSION"), self.build),
@@ -140,7 +163,7 @@ impl Supervisor {
         peer: &Peer,
     ) -> Result<Vec<Quarantined>> {
         admission::check_place(&place)?;
-        let policy = self.policy.current()?;
+        let policy = self.policy()?;
         let (name, profile) = policy.profile(None)?;
         let session =
             self.session(&SessionKey { uid: peer.uid, place, profile: name.clone() }, peer, profile).await?;

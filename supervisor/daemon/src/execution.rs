@@ -17,10 +17,11 @@ use tokio::time::Instant;
 
 use crate::admission::Case;
 use crate::afterword::Afterword;
+use crate::output::Output;
 use crate::record::Ticket;
 use crate::relay::Pace;
 use crate::sessions::{Lease, Notices};
-use crate::spawn;
+use crate::{Supervisor, spawn};
 
 pub struct Execution {
     pub case: Rc<Case>,
@@ -34,6 +35,9 @@ pub struct Execution {
     /// Which of `outputs` has its complaints, and the end of those.
     pub complaints: (usize, Vec<u8>),
     pub afterword: Option<Afterword>,
+    pub output: Output,
+    /// When to pass on what the filters hold back, if no more comes.
+    pub release_at: Option<Instant>,
     pub pace: Pace,
     pub kept_bytes: u64,
     pub deadline: Option<Instant>,
@@ -64,14 +68,17 @@ fn pipe(case: &Case) -> io::Result<(OwnedFd, OwnedFd)> {
 
 impl Execution {
     pub async fn start(
+        supervisor: &Rc<Supervisor>,
         case: Rc<Case>,
         ticket: Ticket,
         session: Lease,
         decided_by: &str,
         streams: Streams,
     ) -> Result<Self> {
+        let secrets = supervisor.secrets.values(&case.request.rights.secrets)?;
+        let output = Output::new(supervisor, &case, &ticket.id, streams.output, &secrets)?;
         let (tag, mut notices) = session.listen();
-        let spawn::Description { run, code, afterword } = spawn::describe(&case, tag)?;
+        let spawn::Description { run, code, afterword } = spawn::describe(&case, tag, &secrets)?;
         let (is_background, mut ours, mut theirs) = (case.request.background, [None, None, None], Vec::new());
         let mut connect = || -> io::Result<()> {
             if run.window.is_none() {
@@ -130,6 +137,8 @@ impl Execution {
                 .and_then(|timeout| started.checked_add(Duration::from_millis(timeout))),
             complaints: (usize::from(outputs[1].is_some()), Vec::new()),
             afterword,
+            output,
+            release_at: None,
             pace: Pace::default(),
             interruption: None,
             has_processes: true,
@@ -170,7 +179,7 @@ impl Execution {
         };
         let exit = ExitStatus::from_raw(status);
         outcome.exit_code = exit.code().or(exit.signal().map(|signal| 128 + signal));
-        outcome.hints = hints;
+        outcome.hints = [hints, self.output.hints()].concat();
         (outcome.status, outcome.reason) = match (self.interruption.clone(), limit) {
             (Some((status, reason)), _) => {
                 outcome.exit_code = if status == Status::TimedOut {

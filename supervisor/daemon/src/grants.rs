@@ -1,10 +1,11 @@
-//! The operator's standing answers. Those with an expiry are saved in `grants.json`.
+//! The operator's standing answers. Those with an expiry are saved, encrypted, in `grants.json`.
 
 use std::cell::RefCell;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 
-use execgate_ledger::hex;
-use execgate_protocol::{Always, Card, GrantInfo, GrantKind, Lasts, Request, escape, now_ms};
+use execgate_ledger::{Keys, hex};
+use execgate_protocol::{Always, Card, GrantInfo, GrantKind, Lasts, Request, RightKind, escape, now_ms};
 use sandbox_profiles::{Error, Result};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -12,10 +13,10 @@ use sha2::{Digest, Sha256};
 use crate::admission::Case;
 use crate::gate::bound_files;
 use crate::record::random_letters;
-use crate::saved;
+use crate::saved::{self, Sealed};
 use crate::sessions::SessionKey;
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Grant {
@@ -28,9 +29,9 @@ pub struct Grant {
     covers: Vec<String>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Saved {
-    format: u32,
+/// Format 1 was not encrypted.
+#[derive(Deserialize)]
+struct Clear {
     grants: Vec<Grant>,
 }
 
@@ -61,7 +62,12 @@ fn fingerprint(case: &Case) -> String {
         .filter(|(name, _)| case.passes(name) && !TERMINAL_VARIABLES.contains(&name.as_str()))
         .collect();
     let bound = (command, cwd, env, &rights.read, &rights.write, case.digests.get(1..));
-    hex(&Sha256::digest(serde_json::to_vec(&bound).expect("a request is plain data")))
+    let mut hasher = Sha256::new_with_prefix(serde_json::to_vec(&bound).expect("a request is plain data"));
+    for (kind, name) in rights.each().filter(|(kind, _)| !matches!(kind, RightKind::Read | RightKind::Write))
+    {
+        hasher.update(format!("\0{kind}\0{name}"));
+    }
+    hex(&hasher.finalize())
 }
 
 pub fn word_exact(case: &Case, command: &str, folder: &str) -> String {
@@ -117,15 +123,17 @@ pub fn draft(
 }
 
 pub struct Grants {
-    path: PathBuf,
+    file: Sealed,
     all: RefCell<Vec<Grant>>,
 }
 
 impl Grants {
-    pub fn open(state: &Path) -> Result<Self> {
-        let path = state.join("grants.json");
-        let grants = saved::read(&path, "grants", FORMAT)?.map_or_else(Vec::new, |saved: Saved| saved.grants);
-        Ok(Self { path, all: RefCell::new(grants) })
+    pub fn open(state: &Path, keys: &Arc<Keys>) -> Result<Self> {
+        let file = Sealed::new(state, saved::GRANTS, FORMAT, keys);
+        if let Ok(Some(Clear { grants })) = saved::read(&file.path, "grants", 1) {
+            file.write(&grants)?;
+        }
+        Ok(Self { all: RefCell::new(file.read("grants")?), file })
     }
 
     fn covered(&self, key: &SessionKey, kind: GrantKind) -> Vec<String> {
@@ -169,7 +177,8 @@ impl Grants {
 
     fn save(&self) -> Result<()> {
         self.all.borrow_mut().retain(Grant::is_live);
-        let grants = self.all.borrow().iter().filter(|grant| grant.info.session.is_none()).cloned().collect();
-        saved::write(&self.path, &Saved { format: FORMAT, grants })
+        let grants: Vec<_> =
+            self.all.borrow().iter().filter(|grant| grant.info.session.is_none()).cloned().collect();
+        self.file.write(&grants)
     }
 }

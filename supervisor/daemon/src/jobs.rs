@@ -111,7 +111,12 @@ impl Supervisor {
                 None => {
                     let notice = execution.log_into(&job, supervisor.recalled(&execution.case.peer)).await;
                     let outcome = execution.outcome(notice).await;
-                    supervisor.conclude(&execution.ticket, &execution.case, outcome)
+                    supervisor.conclude_with(
+                        &execution.ticket,
+                        &execution.case,
+                        outcome,
+                        execution.output.take_kept(),
+                    )
                 }
             };
             if execution.has_processes {

@@ -4,6 +4,7 @@
 
 mod admission;
 mod afterword;
+mod audit;
 mod calls;
 mod clients;
 mod connection;
@@ -16,12 +17,16 @@ mod history;
 mod jobs;
 mod lifetime;
 mod notify;
+mod output;
+mod passages;
 mod pipeline;
 mod policy;
 mod record;
 mod relay;
+mod resume;
 mod saved;
 mod screener;
+mod secrets;
 mod server;
 mod sessions;
 mod spawn;
@@ -43,7 +48,13 @@ struct Supervisor {
     build: &'static str,
     started: Instant,
     policy: policy::PolicyFile,
+    keys: std::sync::Arc<execgate_ledger::Keys>,
     record: record::Record,
+    /// A walk of the ledger must not meet a prune that is half done.
+    pruning: tokio::sync::RwLock<()>,
+    turns: resume::Turns,
+    secrets: secrets::Secrets,
+    passages: passages::Passages,
     screener: screener::Screener,
     sessions: sessions::Sessions,
     gate: gate::Gate,

@@ -77,11 +77,13 @@ pub async fn live(supervisor: &Rc<Supervisor>, stop_signal: impl Future<Output =
     tokio::time::sleep(Duration::ZERO).await;
     let _ = tokio::time::timeout(WINDING_DOWN, supervisor.stopping.closed()).await;
     supervisor.sessions.close_all().await;
+    supervisor.record.pay().unwrap_or_else(|error| tracing::error!("{error}"));
+    supervisor.publish_head().await;
 }
 
 async fn retire_idle(supervisor: &Supervisor) {
     loop {
-        let idle = supervisor.policy.current().map_or(DEFAULT_IDLE, |policy| policy.idle);
+        let idle = supervisor.policy().map_or(DEFAULT_IDLE, |policy| policy.idle);
         tokio::time::sleep((idle / 4).min(Duration::from_secs(60))).await;
         supervisor.sessions.close_idle(idle);
         // `live` itself holds one receiver.

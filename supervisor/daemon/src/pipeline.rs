@@ -8,6 +8,7 @@ use execgate_protocol::{Checked, Class, Command, Mode, Outcome, Request, Status,
 use execgate_screen::{Needs, Part, Script, apply_rules};
 use sandbox_profiles::{Error, Result};
 
+use crate::Supervisor;
 use crate::admission::{Case, mode_for, size_of_source};
 use crate::connection::Connection;
 use crate::decision::{Decision, Grounds};
@@ -16,7 +17,6 @@ use crate::gate::{Held, Waited};
 use crate::record::Ticket;
 use crate::server::Peer;
 use crate::sessions::{Lease, Session};
-use crate::{Supervisor, history};
 
 /// The family of the file tools' changes. No program can have this name.
 const FILE_EDITS: &str = "(file edits)";
@@ -31,10 +31,15 @@ impl Supervisor {
         client: &Connection,
         peer: &Peer,
     ) -> Result<Outcome> {
-        let policy = self.policy.current()?;
+        let policy = self.policy()?;
         let mut case = Case { has_stdin: streams.stdin, ..Case::admit(request, peer, &policy)? };
-        peer.pairing.iter().try_for_each(|pairing| pairing.spend())?;
         case.complete_environment(client).await?;
+        let _turn = self.turn_of_key(&case, client).await?;
+        if let Some(first) = self.first_with_key(&case).await? {
+            return self.resume(first, streams, client, peer).await;
+        }
+        peer.pairing.iter().try_for_each(|pairing| pairing.spend())?;
+        self.secrets.values(&case.request.rights.secrets)?;
         let session = self.session(&case.key, peer, &case.profile).await?;
         self.screen(&mut case, &session, !yes).await?;
         let decided_by = match self.decide(&mut case, &session, yes).await? {
@@ -56,33 +61,8 @@ impl Supervisor {
         Ok(self.execute(Rc::new(case), ticket, session, decided_by, streams, client).await)
     }
 
-    /// Takes up a request whose client was told `needs_approval`.
-    pub async fn attach(
-        self: &Rc<Self>,
-        id: &str,
-        name: &str,
-        streams: Streams,
-        client: &Connection,
-        peer: &Peer,
-    ) -> Result<Outcome> {
-        let name = peer.client(name);
-        match self.gate.get(id).filter(|held| held.case.peer.uid == peer.uid && held.card.client == name) {
-            Some(held) => {
-                // Input could be code, and the card did not say that there would be any.
-                let stdin =
-                    streams.stdin && (held.case.has_stdin || grounds(&held.case, &[]).is_understood());
-                self.await_answer(held, Streams { stdin, ..streams }, client).await
-            }
-            None => {
-                let (id, name, uid) = (id.to_owned(), name.to_owned(), peer.uid);
-                history::read(self.layout.ledger(), move |reader| history::outcome(reader, &id, uid, &name))
-                    .await
-            }
-        }
-    }
-
     pub async fn check(self: &Rc<Self>, request: Request, peer: &Peer) -> Result<Checked> {
-        let mut case = Case::admit(request, peer, &*self.policy.current()?)?;
+        let mut case = Case::admit(request, peer, &*self.policy()?)?;
         let session = self.session(&case.key, peer, &case.profile).await?;
         self.screen(&mut case, &session, true).await?;
         let decision = match self.decide(&mut case, &session, false).await? {
@@ -140,7 +120,7 @@ impl Supervisor {
     }
 
     fn apply_rules(&self, case: &mut Case, script: &Script) -> Result<()> {
-        apply_rules(&mut case.verdict, &self.policy.current()?.rules, &script.source);
+        apply_rules(&mut case.verdict, &self.policy()?.rules, &script.source);
         Ok(())
     }
 
@@ -157,7 +137,7 @@ impl Supervisor {
         }
     }
 
-    async fn await_answer(
+    pub async fn await_answer(
         self: &Rc<Self>,
         held: Rc<Held>,
         streams: Streams,
@@ -191,7 +171,7 @@ impl Supervisor {
 
     /// Why the policy as it is now does not let an approval stand, if it does not.
     fn policy_objection(&self, case: &Case) -> Result<Option<(&'static str, String)>> {
-        let policy = self.policy.current()?;
+        let policy = self.policy()?;
         let mut verdict = case.screened.clone();
         apply_rules(&mut verdict, &policy.rules, &case.script().source);
         let mode = mode_for(case.request.mode, &case.peer, &policy)
@@ -224,7 +204,7 @@ impl Supervisor {
                 self.record.sync().await?;
             }
             case.check_pairing()?;
-            Execution::start(case.clone(), ticket.clone(), session, by, streams).await
+            Execution::start(self, case.clone(), ticket.clone(), session, by, streams).await
         };
         let mut execution = match start.await {
             Ok(execution) => execution,
@@ -240,20 +220,30 @@ impl Supervisor {
             return self.start_job(execution);
         }
         let outcome = execution.relay(client, self.recalled(&case.peer)).await;
-        let outcome = self.conclude(&ticket, &case, outcome);
+        let outcome = self.conclude_with(&ticket, &case, outcome, execution.output.take_kept());
         if execution.has_processes {
             self.keep_job(execution, &outcome);
         }
         outcome
     }
 
-    /// Records an outcome. The caller still learns it if that fails; the ledger will then say `unknown`.
-    pub fn conclude(&self, ticket: &Ticket, case: &Case, mut outcome: Outcome) -> Outcome {
-        if let Err(error) = self.record.close_request(ticket, case, &outcome) {
+    pub fn conclude(&self, ticket: &Ticket, case: &Case, outcome: Outcome) -> Outcome {
+        self.conclude_with(ticket, case, outcome, Vec::new())
+    }
+
+    /// Records an outcome with its kept output. If that fails it is tried again, and the caller still learns it.
+    pub fn conclude_with(
+        &self,
+        ticket: &Ticket,
+        case: &Case,
+        mut outcome: Outcome,
+        output: Vec<u8>,
+    ) -> Outcome {
+        if let Err(error) = self.record.close_request(ticket, case, &outcome, output) {
             tracing::error!(ticket.id, "{error}");
             outcome.hints.push(execgate_protocol::Hint::new(
                 "ledger",
-                format!("The outcome was not recorded: {error}"),
+                format!("The outcome is not recorded yet: {error}"),
             ));
         }
         self.changed.send_replace(());

@@ -9,13 +9,16 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
+use execgate_filter::Orders;
 use execgate_protocol::Mode;
 use execgate_screen::Rule;
+use sandbox_profiles::profile::Size;
 use sandbox_profiles::{Error, Profile, Result, Step};
 use serde::Deserialize;
 
 const FORMAT: u32 = 1;
 const MAX_SIZE: u64 = 1 << 20;
+const MAX_STORED_OUTPUT: Size = Size(16 << 20);
 const DEFAULT_PROFILE: &str = "default";
 const DEFAULT_EXPIRY: Duration = Duration::from_secs(15 * 60);
 pub const DEFAULT_IDLE: Duration = Duration::from_secs(60 * 60);
@@ -31,6 +34,36 @@ struct Written {
     notify: Vec<String>,
     rules: Vec<Rule>,
     profiles: BTreeMap<String, Profile>,
+    output: OutputPolicy,
+    ledger: LedgerPolicy,
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct OutputPolicy {
+    pub personal_data: bool,
+    pub orders: Orders,
+}
+
+impl Default for OutputPolicy {
+    fn default() -> Self {
+        Self { personal_data: false, orders: Orders::Flag }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LedgerPolicy {
+    /// How much of each stream is stored.
+    pub output: Size,
+    /// The socket of a system log that gets signed heads.
+    pub syslog: Option<PathBuf>,
+}
+
+impl Default for LedgerPolicy {
+    fn default() -> Self {
+        Self { output: Size(64 << 10), syslog: None }
+    }
 }
 
 pub struct Policy {
@@ -44,6 +77,8 @@ pub struct Policy {
     pub rules: Vec<Rule>,
     /// Each with all that it extends folded in.
     pub profiles: BTreeMap<String, Rc<Profile>>,
+    pub output: OutputPolicy,
+    pub ledger: LedgerPolicy,
 }
 
 impl Policy {
@@ -52,6 +87,9 @@ impl Policy {
             toml::from_slice(text).map_err(|error| error.to_string().trim_end().to_owned())?;
         if written.format.is_some_and(|format| format != FORMAT) {
             return Err(format!("this execgate reads only `format = {FORMAT}`"));
+        }
+        if written.ledger.output > MAX_STORED_OUTPUT {
+            return Err(format!("`ledger.output` can be at most {MAX_STORED_OUTPUT}"));
         }
         let base = Profile::built_in()
             .extended(written.profiles.get(DEFAULT_PROFILE).unwrap_or(&Profile::default()));
@@ -72,6 +110,8 @@ impl Policy {
             notify: written.notify,
             rules: written.rules,
             profiles,
+            output: written.output,
+            ledger: written.ledger,
         };
         policy.profile(None).map_err(|error| error.0)?;
         Ok(policy)
@@ -121,7 +161,8 @@ impl PolicyFile {
         Self { path, loaded: RefCell::default() }
     }
 
-    pub fn current(&self) -> Result<Rc<Policy>> {
+    /// A text that has just been read goes to `record` before it takes effect.
+    fn current(&self, record: impl FnOnce(&[u8]) -> Result<()>) -> Result<Rc<Policy>> {
         let step = || format!("use the policy {}", self.path.display());
         let stamp = match self.path.metadata() {
             Ok(file) if file.is_file() && file.len() <= MAX_SIZE => {
@@ -142,8 +183,15 @@ impl PolicyFile {
                 .step(step())?;
         }
         let policy = Rc::new(Policy::parse(&text).step(step())?);
+        record(&text)?;
         self.loaded.replace(Some((stamp, policy.clone())));
         Ok(policy)
+    }
+}
+
+impl crate::Supervisor {
+    pub fn policy(&self) -> Result<Rc<Policy>> {
+        self.policy.current(|text| self.record.policy(text))
     }
 }
 

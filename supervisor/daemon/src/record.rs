@@ -4,19 +4,24 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
-use execgate_ledger::{Kind, Ledger, Syncer};
+use execgate_ledger::{Extras, Head, Keys, Kind, Ledger, Syncer, hex};
 use execgate_protocol::{Class, Command, Mode, Outcome, Recent, Rights, Status, escape, now_ms};
 use sandbox_profiles::{Error, Result, Step};
 use serde::Serialize;
 use serde_json::json;
+use sha2::{Digest, Sha256};
+use tokio::sync::watch;
 
 use crate::admission::Case;
 
 /// Leaves half of the promised 100 ms for the disk.
 const SYNC_DELAY: Duration = Duration::from_millis(50);
 const RECENT: usize = 50;
+/// The note that holds the digest of the policy that was last recorded.
+const POLICY_NOTE: &str = "policy";
 
 /// A request's place in the ledger.
 #[derive(Clone, Debug)]
@@ -45,11 +50,32 @@ struct Opened<'a> {
     labels: Vec<String>,
     script_files: Vec<(&'a String, &'a String)>,
     decided_by: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<&'a String>,
+}
+
+/// The payload of its last.
+#[derive(Serialize)]
+struct Closed<'a> {
+    #[serde(flatten)]
+    outcome: &'a Outcome,
+    output_sha256: String,
+}
+
+/// An outcome that has yet to be written.
+struct Owed {
+    subject: u64,
+    payload: Vec<u8>,
+    output: Vec<u8>,
 }
 
 pub struct Record {
     ledger: RefCell<Ledger>,
-    syncer: Syncer,
+    pub syncer: Syncer,
+    /// The number of the last entry.
+    pub last: watch::Sender<u64>,
+    /// These go first once the ledger can be written again.
+    owed: RefCell<VecDeque<Owed>>,
     is_sync_due: Rc<Cell<bool>>,
     recent: RefCell<VecDeque<Recent>>,
 }
@@ -62,17 +88,25 @@ pub fn random_letters(count: usize) -> String {
     bytes.iter().map(|byte| char::from(LETTERS[usize::from(byte % 16)])).collect()
 }
 
-fn failure(error: execgate_ledger::Error) -> Error {
+pub fn failure(error: execgate_ledger::Error) -> Error {
     Error(error.to_string())
+}
+
+/// An export prints a payload as it is, so it must be safe on a terminal.
+fn encode(payload: &impl Serialize) -> Vec<u8> {
+    let plain = serde_json::to_vec(payload).expect("a payload is plain data");
+    if plain.iter().all(|byte| *byte < 0x7f) { plain } else { escape::json(payload).into_bytes() }
 }
 
 impl Record {
     /// Closes the requests that the last supervisor left open. None of them is ever run again.
-    pub fn open(path: &Path) -> Result<Self> {
-        let ledger = Ledger::open(path).map_err(failure)?;
+    pub fn open(path: &Path, keys: &Arc<Keys>) -> Result<Self> {
+        let ledger = Ledger::open(path, keys.clone()).map_err(failure)?;
         let unfinished = ledger.unfinished().map_err(failure)?;
         let record = Self {
             syncer: ledger.syncer(),
+            last: watch::Sender::new(ledger.next_seq() - 1),
+            owed: RefCell::default(),
             ledger: RefCell::new(ledger),
             is_sync_due: Rc::default(),
             recent: RefCell::default(),
@@ -92,8 +126,22 @@ impl Record {
     }
 
     fn append(&self, kind: Kind, subject: Option<u64>, payload: &impl Serialize) -> Result<u64> {
-        let payload = serde_json::to_vec(payload).step("encode a ledger entry")?;
-        let seq = self.ledger.borrow_mut().append(kind, subject, &payload).map_err(failure)?;
+        self.pay()?;
+        self.write(kind, subject, &encode(payload), Extras::default())
+    }
+
+    pub fn pay(&self) -> Result<()> {
+        let mut owed = self.owed.borrow_mut();
+        while let Some(Owed { subject, payload, output }) = owed.front() {
+            self.write(Kind::Outcome, Some(*subject), payload, Extras { output, name: None })?;
+            owed.pop_front();
+        }
+        Ok(())
+    }
+
+    fn write(&self, kind: Kind, subject: Option<u64>, payload: &[u8], extras: Extras) -> Result<u64> {
+        let seq = self.ledger.borrow_mut().append_with(kind, subject, payload, extras).map_err(failure)?;
+        self.last.send_replace(seq);
         if !self.is_sync_due.replace(true) {
             let (is_due, syncer) = (self.is_sync_due.clone(), self.syncer.clone());
             tokio::task::spawn_local(async move {
@@ -114,6 +162,7 @@ impl Record {
     }
 
     pub fn open_request(&self, kind: Kind, case: &Case, decided_by: Option<&str>) -> Result<Ticket> {
+        self.pay()?;
         let id = format!("{}{}", self.ledger.borrow().next_seq(), random_letters(3));
         let (request, place) = (&case.request, &case.request.place);
         let opened = Opened {
@@ -133,8 +182,11 @@ impl Record {
             labels: case.verdict.labels(),
             script_files: case.verdict.script_files.iter().zip(case.digests.iter().skip(1)).collect(),
             decided_by,
+            key: request.key.as_ref(),
         };
-        let subject = self.append(kind, None, &opened)?;
+        let name = case.key_name();
+        let subject =
+            self.write(kind, None, &encode(&opened), Extras { output: &[], name: name.as_deref() })?;
         Ok(Ticket { id, subject })
     }
 
@@ -142,7 +194,13 @@ impl Record {
         self.append(kind, Some(ticket.subject), payload).map(drop)
     }
 
-    pub fn close_request(&self, ticket: &Ticket, case: &Case, outcome: &Outcome) -> Result<()> {
+    pub fn close_request(
+        &self,
+        ticket: &Ticket,
+        case: &Case,
+        outcome: &Outcome,
+        output: Vec<u8>,
+    ) -> Result<()> {
         let command = escape::start_of(&case.request.command.shown(), 200);
         let mut recent = self.recent.borrow_mut();
         recent.truncate(RECENT - 1);
@@ -153,7 +211,32 @@ impl Record {
             status: outcome.status,
             exit_code: outcome.exit_code,
         });
-        self.add(Kind::Outcome, ticket, outcome)
+        let payload = encode(&Closed { outcome, output_sha256: hex(&Sha256::digest(&output)) });
+        self.owed.borrow_mut().push_back(Owed { subject: ticket.subject, payload, output });
+        self.pay()
+    }
+
+    /// The request that was recorded under an idempotency key's name.
+    pub fn named(&self, name: &[u8]) -> Result<Option<u64>> {
+        self.ledger.borrow().named(name).map_err(failure)
+    }
+
+    /// Records the policy's text, unless it is what was last recorded. No file counts as an empty one.
+    pub fn policy(&self, text: &[u8]) -> Result<()> {
+        let (digest, known) =
+            (Sha256::digest(text), self.ledger.borrow().note(POLICY_NOTE).map_err(failure)?);
+        if known.map_or(text.is_empty(), |known| known == digest[..]) {
+            return Ok(());
+        }
+        let policy = json!({ "sha256": hex(&digest), "text": String::from_utf8_lossy(text) });
+        self.append(Kind::Policy, None, &json!({ "act": "changed", "policy": policy }))?;
+        self.ledger.borrow().set_note(POLICY_NOTE, &digest).map_err(failure)
+    }
+
+    /// Signs the last entry, and returns once that is on disk.
+    pub async fn head(&self) -> Result<Head> {
+        let head = self.ledger.borrow().head().map_err(failure)?;
+        self.sync().await.map(|()| head)
     }
 
     /// Records something that is not a request: `act` was done to `what` by the user `uid`.

@@ -21,7 +21,9 @@ const CHUNK: usize = 64 << 10;
 const WIDE_PIPE: usize = 1 << 20;
 /// Hints are drawn from this much of the end of a command's complaints.
 const COMPLAINTS: usize = 8 << 10;
-const KINDS: [Kind; 2] = [Kind::Stdout, Kind::Stderr];
+/// A filter holds an unfinished line back for this long.
+const HOLDING: Duration = Duration::from_millis(30);
+pub const KINDS: [Kind; 2] = [Kind::Stdout, Kind::Stderr];
 
 /// A command that writes line after line would wake the supervisor, the client and its reader for each one.
 /// After a few such writes in a row, the next ones are left to gather for a moment.
@@ -88,6 +90,7 @@ impl Execution {
             let _ = rustix::pipe::fcntl_setpipe_size(pipe, WIDE_PIPE);
         }
         buffer.reserve(waiting.max(4096));
+        let start = buffer.len();
         let length = match rustix::io::read(pipe, spare_capacity(buffer)) {
             Ok(length @ 1..) => length,
             Err(Errno::AGAIN | Errno::INTR) => {
@@ -101,18 +104,36 @@ impl Execution {
             }
         };
         self.pace.note(length);
+        self.output.pass(index, buffer, start);
+        self.note_complaints(index, &buffer[start..]);
+        self.release_at = self.output.is_holding().then(|| Instant::now() + HOLDING);
+        length
+    }
+
+    fn release(&mut self, index: usize, buffer: &mut Vec<u8>, is_end: bool) {
+        let start = buffer.len();
+        self.output.release(index, buffer, is_end);
+        self.note_complaints(index, &buffer[start..]);
+        self.release_at = None;
+    }
+
+    fn note_complaints(&mut self, index: usize, passed: &[u8]) {
         let (wanted, tail) = &mut self.complaints;
         if index == *wanted {
-            tail.extend_from_slice(&buffer[buffer.len() - length.min(COMPLAINTS)..]);
+            tail.extend_from_slice(&passed[passed.len().saturating_sub(COMPLAINTS)..]);
             tail.drain(..tail.len().saturating_sub(COMPLAINTS));
         }
-        length
     }
 
     /// Takes what the command wrote before it exited, and no more than a pipe holds: a child may write on.
     fn drain(&mut self, index: usize, buffer: &mut Vec<u8>) {
-        let start = buffer.len();
-        while self.read(index, buffer) > 0 && buffer.len() - start < WIDE_PIPE {}
+        let mut taken = 0;
+        while taken < WIDE_PIPE
+            && let length @ 1.. = self.read(index, buffer)
+        {
+            taken += length;
+        }
+        self.release(index, buffer, true);
     }
 
     async fn time_out(&mut self) {
@@ -140,6 +161,9 @@ impl Execution {
                 flushed = client.flush(), if is_connected && !may_read => is_connected = flushed.is_ok(),
                 () = readable(&self.outputs[0], &self.pace), if may_read => client.queue_with(KINDS[0], |body| _ = self.read(0, body)),
                 () = readable(&self.outputs[1], &self.pace), if may_read => client.queue_with(KINDS[1], |body| _ = self.read(1, body)),
+                () = until(self.release_at), if may_read => for (index, kind) in KINDS.into_iter().enumerate() {
+                    client.queue_with(kind, |body| self.release(index, body, false));
+                },
                 frame = client.receive(), if is_connected => match frame {
                     Ok(frame) => self.take(frame, &mut input).await,
                     Err(error) => {
@@ -215,6 +239,7 @@ impl Execution {
                 () = job.kill_order.notified(), if is_live => self.interrupt(Status::Cancelled, "it was killed as a job".into()).await,
                 () = readable(&self.outputs[0], &self.pace) => { self.read(0, &mut buffer); }
                 () = readable(&self.outputs[1], &self.pace) => { self.read(1, &mut buffer); }
+                () = until(self.release_at) => (0..2).for_each(|index| self.release(index, &mut buffer, false)),
             }
             job.log.borrow_mut().push(&buffer);
             buffer.clear();

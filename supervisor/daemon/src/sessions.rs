@@ -240,6 +240,8 @@ impl Supervisor {
             digest[..16].iter().fold(0, |sum: u128, byte| sum << 8 | u128::from(*byte))
         );
         let (layout, stores) = (&self.layout, self.layout.state.join("workspaces"));
+        // Each may be a link to another disk.
+        let keys = ["keys", "keys/data.key", "keys/signing.key"].map(|name| layout.state.join(name));
         let launch = Launch {
             uid: peer.uid,
             gid: peer.gid,
@@ -247,9 +249,18 @@ impl Supervisor {
             limit_cpus: profile.limits.cpus.is_some(),
             workspace: key.place.workspace.clone(),
             home: key.place.home.clone(),
-            sealed: [&layout.state, &stores, &layout.run, &layout.config, &layout.policy()]
-                .map(Into::into)
-                .to_vec(),
+            sealed: [
+                &layout.state,
+                &keys[0],
+                &keys[1],
+                &keys[2],
+                &stores,
+                &layout.run,
+                &layout.config,
+                &layout.policy(),
+            ]
+            .map(Into::into)
+            .to_vec(),
         };
         self.sessions.launch(&launch, far.as_fd()).await?;
         Ok(session)

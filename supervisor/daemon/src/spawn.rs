@@ -37,7 +37,7 @@ pub struct Description<'a> {
     pub afterword: Option<Afterword>,
 }
 
-pub fn describe(case: &Case, tag: u64) -> Result<Description<'_>> {
+pub fn describe<'a>(case: &'a Case, tag: u64, secrets: &[(String, Vec<u8>)]) -> Result<Description<'a>> {
     let request = &case.request;
     let blank = || memory_file(&[]).step("make a memory file");
     let (mut afterword, mut builtin) = (None, None);
@@ -89,6 +89,7 @@ pub fn describe(case: &Case, tag: u64) -> Result<Description<'_>> {
     let mut env: BTreeMap<&str, &[u8]> = passed.map(|(name, value)| (&**name, &*value.0)).collect();
     env.entry("PATH").or_insert(DEFAULT_PATH.as_bytes());
     env.extend([("HOME", request.place.home.as_bytes()), ("PWD", request.cwd.as_bytes())]);
+    env.extend(secrets.iter().map(|(name, value)| (&**name, &**value)));
     if let Some(Afterword::Folder(_)) = afterword {
         env.insert("BASH_ENV", b"/dev/fd/3");
     }

@@ -8,15 +8,17 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::process::ExitCode;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use execgate_ledger::Keys;
 use execgate_protocol::{Layout, Socket};
 use rustix::fs::Mode;
 use rustix::process::{Resource, Rlimit};
 use sandbox_profiles::{Error, Result, Step, sys};
 use tokio::sync::watch;
 
-use crate::{Supervisor, grants, lifetime, policy, record, server};
+use crate::{Supervisor, grants, lifetime, passages, policy, record, saved, secrets, server};
 
 /// How long an earlier supervisor may take to finish stopping.
 const HANDOVER: Duration = Duration::from_secs(15);
@@ -72,10 +74,17 @@ fn run(layout: Layout, build: &'static str, detached: bool, system: bool) -> Res
         let stop_signal = lifetime::stop_signal().step("listen for signals")?;
         // The helpers start while the ledger opens.
         let (screener, sessions) = (crate::screener::Screener::new(), crate::sessions::Sessions::new());
+        let has_been_used =
+            || execgate_ledger::needs_keys(&layout.ledger()) || saved::has_sealed(&layout.state);
+        let keys = Arc::new(Keys::open(&layout.state.join("keys"), has_been_used).map_err(record::failure)?);
         let supervisor = Rc::new(Supervisor {
             policy: policy::PolicyFile::new(layout.policy()),
-            record: record::Record::open(&layout.ledger())?,
-            grants: grants::Grants::open(&layout.state)?,
+            record: record::Record::open(&layout.ledger(), &keys)?,
+            grants: grants::Grants::open(&layout.state, &keys)?,
+            secrets: secrets::Secrets::open(&layout.state, &keys)?,
+            passages: passages::Passages::open(&layout.state, &keys)?,
+            pruning: Default::default(),
+            turns: Default::default(),
             clients: crate::clients::Clients::open(&layout.state)?,
             gate: Default::default(),
             jobs: Default::default(),
@@ -84,6 +93,7 @@ fn run(layout: Layout, build: &'static str, detached: bool, system: bool) -> Res
             stopping: watch::Sender::new(false),
             started: Instant::now(),
             last_call: Cell::new(Instant::now()),
+            keys,
             screener,
             sessions,
             layout,
@@ -95,6 +105,7 @@ fn run(layout: Layout, build: &'static str, detached: bool, system: bool) -> Res
                 .step(format_args!("listen on {}", supervisor.layout.socket(socket).display()))?;
             tokio::task::spawn_local(server::accept(supervisor.clone(), listener, socket));
         }
+        tokio::task::spawn_local(supervisor.clone().publish_heads());
         tracing::info!(pid = std::process::id(), build, system, "listening");
         if detached {
             File::open("/dev/null")

@@ -1,5 +1,6 @@
 //! Reading, listing, writing and patching a file. This runs inside a jail, under every layer.
 
+use std::collections::HashSet;
 use std::ffi::{CString, OsStr};
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
@@ -7,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
+use execgate_filter::{Settings, filter_all};
 use execgate_protocol::{Edit, FileAction, FileCommand, escape};
 use memchr::memmem;
 use rustix::fs::{AtFlags, Mode, OFlags, StatxAttributes, StatxFlags};
@@ -44,9 +46,12 @@ pub fn perform(order: &[u8], places: &[CString]) -> i32 {
     let (verb, done) = match action {
         FileAction::Read { skip, lines } => ("read", read(path, skip, lines, &mut out)),
         FileAction::List => ("list", list(path, &mut out)),
-        FileAction::Write { content } => {
-            ("write", check_place(path, places).and_then(|()| write(path, &content.0)))
-        }
+        FileAction::Write { content } => (
+            "write",
+            check_place(path, places)
+                .and_then(|()| check_spelling(path, &content.0))
+                .and_then(|()| write(path, &content.0)),
+        ),
         FileAction::Patch { edits } => {
             ("patch", check_place(path, places).and_then(|()| patch(path, &edits)))
         }
@@ -120,6 +125,7 @@ fn write(path: &Path, content: &[u8]) -> io::Result<()> {
         }
         opened => opened?,
     };
+    check_markers(path, content)?;
     let (facts, real) = (old.metadata()?, path.canonicalize()?);
     let is_mounted = rustix::fs::statx(&old, "", AtFlags::EMPTY_PATH, StatxFlags::empty())?
         .stx_attributes
@@ -142,10 +148,50 @@ fn write(path: &Path, content: &[u8]) -> io::Result<()> {
     Ok(draft.persist(real).map(drop)?)
 }
 
-fn patch(path: &Path, edits: &[Edit]) -> io::Result<()> {
+/// A model knows a file only as it was shown. If it sends a marker that the file lacks, that stands for real text.
+fn check_markers(path: &Path, content: &[u8]) -> io::Result<()> {
+    for marker in [execgate_filter::MARKER, execgate_filter::HELD_MARKER] {
+        let count = |text: &[u8]| memmem::find_iter(text, marker).count();
+        if count(content) > 0 && count(content) > count(&read_whole(path)?) {
+            return Err(io::Error::other(format!(
+                "the new text holds `{marker}…]`, which would replace the real text that it stands for. \
+                 Patch only the other parts of the file"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Escapes and invisible characters were spelled out for the model, and have no marker.
+fn check_spelling(path: &Path, content: &[u8]) -> io::Result<()> {
+    let old = read_whole(path).unwrap_or_default();
+    let shown = filter_all(&Default::default(), Settings { neutralise: true, ..Settings::default() }, &old);
+    if shown == old {
+        return Ok(());
+    }
+    let [old, new] =
+        [&old[..], content].map(|text| text.split(|&byte| byte == b'\n').collect::<HashSet<_>>());
+    match shown.split(|&byte| byte == b'\n').position(|line| new.contains(line) && !old.contains(line)) {
+        Some(index) => Err(io::Error::other(format!(
+            "line {} has escapes or invisible characters, which were not shown as they are. Patch the other lines",
+            index + 1
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn read_whole(path: &Path) -> io::Result<Vec<u8>> {
     let mut content = Vec::new();
     // Opened for writing too, so that a hidden or protected file fails as that, and not as a missing text.
     open(path, OFlags::RDWR)?.take(MAX_PATCHED as u64 + 1).read_to_end(&mut content)?;
+    match content.len() > MAX_PATCHED {
+        true => Err(io::Error::other(format!("it is over the limit of {} MiB", MAX_PATCHED >> 20))),
+        false => Ok(content),
+    }
+}
+
+fn patch(path: &Path, edits: &[Edit]) -> io::Result<()> {
+    let mut content = read_whole(path)?;
     for (index, edit) in edits.iter().enumerate() {
         content = edited(&content, edit)
             .map_err(|fault| io::Error::other(format!("edit {}: {fault}. Nothing was changed", index + 1)))?;

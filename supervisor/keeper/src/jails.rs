@@ -16,6 +16,7 @@ use sandbox_profiles::mounts::open_path;
 use sandbox_profiles::plan::Mount;
 use sandbox_profiles::{Jail, Plan, Report, Result, Spawn, Step};
 
+use crate::clean_home::CleanHome;
 use crate::guard::covers::{self, Covers};
 use crate::resolve::Facts;
 
@@ -32,6 +33,8 @@ pub struct Kept {
     pub has_rights: bool,
     /// It has had every cover put in once.
     is_covered: bool,
+    /// Present if no other request may use the jail. It is dropped after the jail is.
+    clean_home: Option<CleanHome>,
 }
 
 /// The most recently used one is last.
@@ -45,14 +48,14 @@ pub struct Jails {
 
 impl Jails {
     pub fn find(&mut self, plan: &Plan) -> Option<u64> {
-        let index = self.all.iter().rposition(|kept| kept.jail.plan == *plan)?;
+        let index = self.all.iter().rposition(|kept| kept.clean_home.is_none() && kept.jail.plan == *plan)?;
         self.all[index..].rotate_left(1);
         self.all.last().map(|kept| kept.id)
     }
 
-    pub fn add(&mut self, jail: Jail, has_rights: bool) -> u64 {
+    pub fn add(&mut self, jail: Jail, has_rights: bool, clean_home: Option<CleanHome>) -> u64 {
         self.started += 1;
-        self.all.push(Kept { id: self.started, jail, has_rights, is_covered: false });
+        self.all.push(Kept { id: self.started, jail, has_rights, is_covered: false, clean_home });
         self.started
     }
 

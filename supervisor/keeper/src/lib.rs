@@ -6,6 +6,7 @@
 mod activity;
 mod calls;
 pub mod cgroups;
+mod clean_home;
 mod file_tools;
 mod git;
 mod guard;

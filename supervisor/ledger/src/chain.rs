@@ -51,7 +51,7 @@ pub(crate) fn digest(salt: &Salt, payload: &[u8]) -> Hash {
 }
 
 pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(bytes)
 }
 
 #[cfg(test)]

@@ -17,11 +17,21 @@ pub enum Kind {
     Quarantine,
     /// A client was paired or revoked. It belongs to no request.
     Pairing,
+    /// The policy's text changed.
+    Policy,
+    /// A secret was stored or removed.
+    Secret,
+    /// The ledger was exported.
+    Export,
+    /// Old content was removed. This entry's own never is.
+    Prune,
+    /// The ledger was taken over from an older format.
+    Upgrade,
 }
 
 impl Kind {
     /// Every kind that this version writes.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 12] = [
         Self::Request,
         Self::Decision,
         Self::Intent,
@@ -29,6 +39,11 @@ impl Kind {
         Self::Grant,
         Self::Quarantine,
         Self::Pairing,
+        Self::Policy,
+        Self::Secret,
+        Self::Export,
+        Self::Prune,
+        Self::Upgrade,
     ];
 
     /// The name that is stored and hashed, so a released one never changes.
@@ -41,6 +56,11 @@ impl Kind {
             Self::Grant => "grant",
             Self::Quarantine => "quarantine",
             Self::Pairing => "pairing",
+            Self::Policy => "policy",
+            Self::Secret => "secret",
+            Self::Export => "export",
+            Self::Prune => "prune",
+            Self::Upgrade => "upgrade",
         }
     }
 
@@ -61,7 +81,17 @@ pub struct Entry {
     pub subject: u64,
     /// Its hash in the chain, in hex.
     pub hash: String,
-    pub payload: Vec<u8>,
+    /// Absent if it was pruned.
+    pub payload: Option<Vec<u8>>,
+}
+
+/// What is stored with a new entry besides its payload.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Extras<'a> {
+    /// What a command printed. The payload is to hold its digest.
+    pub output: &'a [u8],
+    /// A name by which [`Ledger::named`](crate::Ledger::named) finds the entry from now on.
+    pub name: Option<&'a [u8]>,
 }
 
 /// A request with no outcome.

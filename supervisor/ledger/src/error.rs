@@ -22,6 +22,18 @@ pub enum Error {
     #[error("the ledger {path} has format {found}, and this execgate knows up to {known}; upgrade execgate")]
     NewerFormat { path: PathBuf, found: i64, known: i64 },
 
+    #[error(
+        "the key {path} is missing, and what is stored beside it cannot be read without it; restore it from a copy, \
+         or move the ledger, grants.json, secrets.json and held.json aside to start anew"
+    )]
+    MissingKey { path: PathBuf },
+
+    #[error("cannot use the key {path}: {cause}")]
+    Key { path: PathBuf, cause: io::Error },
+
+    #[error("the ledger {path} was written with other keys than those in the `keys` folder; restore its own")]
+    WrongKey { path: PathBuf },
+
     #[error("{path} is not an execgate ledger; {START_ANEW}")]
     NotALedger { path: PathBuf },
 

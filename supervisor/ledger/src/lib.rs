@@ -1,4 +1,4 @@
-//! The hash-chained record of what was asked, decided and run.
+//! The signed and encrypted record of what was asked, decided and run.
 //!
 //! A [`Ledger`] appends without waiting for the disk, a [`Syncer`] does that waiting on another
 //! thread, and a [`Reader`] lists and verifies. `docs/ledger.md` specifies the format.
@@ -6,19 +6,29 @@
 #![forbid(unsafe_code)]
 
 mod chain;
+mod content;
 mod entry;
 mod error;
+mod export;
 mod files;
+mod head;
+mod keys;
 mod reader;
 mod schema;
 mod syncer;
+mod upgrade;
 mod verify;
+mod walk;
 mod writer;
 
 pub use chain::hex;
-pub use entry::{Entry, Kind, Unfinished};
+pub use entry::{Entry, Extras, Kind, Unfinished};
 pub use error::Error;
+pub use export::verify_export;
+pub use head::{Head, PublicKey};
+pub use keys::Keys;
 pub use reader::Reader;
+pub use schema::needs_keys;
 pub use syncer::Syncer;
-pub use verify::{Fault, Verification};
+pub use walk::{Fault, Verification};
 pub use writer::Ledger;

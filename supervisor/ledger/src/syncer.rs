@@ -12,6 +12,7 @@ use rusqlite::{Connection, OpenFlags};
 
 use crate::error::{During, Error};
 use crate::files::{self, Pinned};
+use crate::keys::Keys;
 use crate::schema;
 
 /// The log starts over once it holds this many pages. Overwriting old blocks syncs faster than
@@ -43,13 +44,13 @@ struct Durable {
 }
 
 impl Store {
-    pub fn open(path: &Path) -> Result<Self, Error> {
+    pub fn open(path: &Path, keys: &Keys) -> Result<Self, Error> {
         files::create_if_missing(path)?;
         // SQLite puts the log beside the file that a symlink names.
         let database = Pinned::new(path.canonicalize().during("open", path)?)?;
         let path = &database.path;
         let writer = schema::connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-        schema::prepare(&writer, path)?;
+        schema::prepare(&writer, path, keys)?;
         writer.pragma_update(None, "journal_size_limit", LOG_BYTES_KEPT).during("set up", path)?;
         let copier = schema::connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         let (log_file, log) = files::open_log(path)?;
@@ -145,6 +146,35 @@ impl Syncer {
         Ok(())
     }
 
+    /// Overwrites the content of the entries up to `through`, oldest first, once the prune entry that says so is
+    /// on disk. Appends go on between its steps. Returns how many entries lost their content.
+    pub fn prune(&self, through: u64) -> Result<u64, Error> {
+        const STEP: &str = "DELETE FROM payloads WHERE seq IN (
+            SELECT seq FROM payloads JOIN entries USING (seq) WHERE seq <= ? AND kind <> 'prune' ORDER BY seq LIMIT 128)";
+        let (store, mut count) = (&*self.store, 0);
+        self.sync()?;
+        loop {
+            let step = || {
+                let writer = store.writer();
+                writer.pragma_update(None, "secure_delete", true)?;
+                let deleted = writer.execute(STEP, [through.cast_signed()]);
+                writer.pragma_update(None, "secure_delete", false).and(deleted)
+            };
+            let deleted = step().during("prune", store.path())?;
+            store.note_append();
+            self.tidy()?;
+            count += deleted as u64;
+            if deleted == 0 {
+                // The log's older pages hold that content too.
+                store
+                    .recycle_log()
+                    .and_then(|_| Checkpoint::run(&store.writer(), "TRUNCATE"))
+                    .during("prune", store.path())?;
+                return Ok(count);
+            }
+        }
+    }
+
     /// Syncs, and recycles the log if it is large. Nothing else bounds the log, so call this soon
     /// after appends. An append that meets the end of the recycling waits for it, and does not fail.
     pub fn tidy(&self) -> Result<(), Error> {
@@ -168,7 +198,7 @@ mod tests {
     use super::*;
 
     fn store_with_a_write(folder: &Path) -> Arc<Store> {
-        let store = Store::open(&folder.join("ledger.db")).unwrap();
+        let store = Store::open(&folder.join("ledger.db"), &Keys::open(folder, || false).unwrap()).unwrap();
         store.writer().execute("INSERT INTO unfinished VALUES (1)", []).unwrap();
         store.note_append();
         Arc::new(store)

@@ -27,7 +27,9 @@ pub use messages::*;
 pub use operator::*;
 pub use outcome::{Hint, Outcome, Status};
 pub use pairing::{Budget, Ceiling, ClientInfo, Paired, SHIM_SETTINGS, TOKEN_VARIABLE};
-pub use request::{Command, LOOKUP_VARIABLES, Mode, Place, Request, RightKind, Rights, Streams, Window};
+pub use request::{
+    Command, Filtering, LOOKUP_VARIABLES, Mode, Place, Request, RightKind, Rights, Streams, Window,
+};
 pub use text::Text;
 pub use verdict::{Class, Finding, Severity};
 

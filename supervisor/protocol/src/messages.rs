@@ -85,6 +85,9 @@ pub enum Event {
     MoreStdin,
     #[schemars(skip)]
     Board(Board),
+    /// How many of how many entries have been checked.
+    #[schemars(skip)]
+    Progress(u64, u64),
     /// The supervisor is on its way out, and has done nothing with the call. Start another and repeat it.
     Retiring,
     Done(Box<Outcome>),

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Call, Ceiling, Class, Job, Place, Request, Status, Streams};
+use crate::{Call, Ceiling, Class, Job, Place, Request, Status, Streams, Text};
 
 /// What the operator socket takes.
 #[derive(Debug, Serialize, Deserialize)]
@@ -48,13 +48,33 @@ pub enum OperatorCall {
         place: Place,
         id: String,
     },
+    SecretSet {
+        name: String,
+        value: Text,
+    },
+    Secrets,
+    SecretRemove {
+        name: String,
+    },
+    /// Replies with `Rows`: the latest, or with `after` those that entries after that one settle, once there are any.
     LedgerList {
         limit: usize,
+        filter: LedgerFilter,
+        after: Option<u64>,
     },
     LedgerShow {
         id: String,
     },
-    LedgerVerify,
+    LedgerVerify {
+        head: Option<String>,
+    },
+    /// The export comes as frames of output, and the reply is its verification.
+    LedgerExport,
+    LedgerHead,
+    LedgerKey,
+    LedgerPrune {
+        before_ms: u64,
+    },
     /// A `Board` now, and another after each change.
     Watch,
 }
@@ -142,4 +162,30 @@ pub struct Queued {
     pub class: Class,
     /// The start of it.
     pub command: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LedgerFilter {
+    pub since_ms: Option<u64>,
+    pub until_ms: Option<u64>,
+    pub client: Option<String>,
+    /// This folder, or one beneath it.
+    pub workspace: Option<String>,
+    pub status: Option<Status>,
+    pub text: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Rows {
+    /// Oldest first.
+    pub rows: Vec<serde_json::Value>,
+    /// The last entry that was looked at.
+    pub last: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SecretInfo {
+    pub name: String,
+    pub set_ms: u64,
 }

@@ -36,6 +36,8 @@ pub struct Request {
     /// Asks for a shell script's `final_cwd`.
     #[serde(default)]
     pub report_cwd: bool,
+    /// A later request of this client with the same key gets this one's outcome, and does not run.
+    pub key: Option<String>,
 }
 
 fn usual_umask() -> u32 {
@@ -45,7 +47,8 @@ fn usual_umask() -> u32 {
 impl Request {
     /// With no variable, right or time limit.
     pub fn new(command: Command, place: Place, cwd: String) -> Self {
-        let (env, profile, mode, rights, timeout_ms, background, terminal, report_cwd) = Default::default();
+        let (env, profile, mode, rights, timeout_ms, background, terminal, report_cwd, key) =
+            Default::default();
         let umask = usual_umask();
         Self {
             command,
@@ -60,6 +63,7 @@ impl Request {
             background,
             terminal,
             report_cwd,
+            key,
         }
     }
 }
@@ -173,6 +177,7 @@ impl std::fmt::Display for Mode {
 pub enum RightKind {
     Read,
     Write,
+    Secret,
 }
 
 impl std::fmt::Display for RightKind {
@@ -187,12 +192,18 @@ impl std::fmt::Display for RightKind {
 pub struct Rights {
     pub read: Vec<String>,
     pub write: Vec<String>,
+    /// Stored secrets, each of which becomes the variable of its name.
+    pub secrets: Vec<String>,
 }
 
 impl Rights {
     /// Each right, with what it names.
     pub fn each(&self) -> impl Iterator<Item = (RightKind, &String)> {
-        let lists = [(RightKind::Read, &self.read), (RightKind::Write, &self.write)];
+        let lists = [
+            (RightKind::Read, &self.read),
+            (RightKind::Write, &self.write),
+            (RightKind::Secret, &self.secrets),
+        ];
         lists.into_iter().flat_map(|(kind, list)| list.iter().map(move |name| (kind, name)))
     }
 
@@ -202,8 +213,12 @@ impl Rights {
 
     /// Each right in words.
     pub fn worded(&self) -> Vec<String> {
-        let read = self.read.iter().map(|path| format!("read {}", quote(path)));
-        read.chain(self.write.iter().map(|path| format!("read and write {}", quote(path)))).collect()
+        let word = |(kind, name): (RightKind, &String)| match kind {
+            RightKind::Read => format!("read {}", quote(name)),
+            RightKind::Write => format!("read and write {}", quote(name)),
+            RightKind::Secret => format!("use the secret {}", quote(name)),
+        };
+        self.each().map(word).collect()
     }
 }
 
@@ -217,6 +232,20 @@ pub struct Streams {
     pub merge: bool,
     /// How long to wait for the operator before answering `needs_approval`.
     pub wait_ms: u64,
+    pub output: Filtering,
+}
+
+/// What is done to a command's output on its way to the client.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Filtering {
+    /// For a model: secrets are redacted, escapes neutralised and orders flagged.
+    #[default]
+    Text,
+    /// For a program: secrets are redacted, and nothing else is changed.
+    Binary,
+    /// Only the request's own secrets are redacted. With a token, this means `binary`.
+    Raw,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -62,11 +62,12 @@ class Sandbox(BaseSandbox):
         return protocol.LsResult(entries=entries)
 
     def read(self, file_path: str, offset: int = 0, limit: int = 2000) -> protocol.ReadResult:
+        binary = utils._get_backend_read_file_type(file_path) != "text"
         try:
-            content = self._client.read_file(file_path)
+            content = self._client.read_file(file_path, binary=binary)
         except Error as error:
             return protocol.ReadResult(error=str(error))
-        if utils._get_backend_read_file_type(file_path) != "text":
+        if binary:
             data = utils.create_file_data(base64.b64encode(content).decode(), encoding="base64")
             return protocol.ReadResult(file_data=data)
         data = utils.create_file_data(content.decode("utf-8-sig", errors="replace"))
@@ -168,7 +169,7 @@ class Sandbox(BaseSandbox):
 
     def _search(self, argv: list[str], separator: bytes) -> tuple[bytes, bool]:
         """The whole records that it prints, and whether some may be missing."""
-        result = self._client.run(argv)
+        result = self._client.run(argv, binary=True)
         found = result.stdout_bytes
         if result.status != "exited" or (result.stderr_bytes and not found):
             raise RequestError(result)

@@ -10,6 +10,7 @@ use sandbox_profiles::{Error, Jail, Result, Step};
 use super::Keeper;
 use crate::activity::Activity;
 use crate::cgroups::Controller;
+use crate::clean_home::CleanHome;
 use crate::guard::covers::{self, Kind};
 use crate::guard::{Guard, IsHosts, Rules};
 use crate::planner::Planner;
@@ -61,15 +62,20 @@ impl Keeper<'_> {
     fn find_or_start(&mut self, setup: &Setup) -> Result<u64> {
         let planner = self.planner.as_mut().ok_or_else(|| Error("the profile has just changed".into()))?;
         let plan = planner.plan(setup, &mut self.stage)?;
-        if let Some(id) = self.jails.find(&plan) {
+        let is_alone = !setup.rights.secrets.is_empty();
+        if !is_alone && let Some(id) = self.jails.find(&plan) {
             return Ok(id);
         }
+        let mut plan = (*plan).clone();
+        let home = is_alone
+            .then(|| CleanHome::replace(&mut plan, &self.site.home.real))
+            .transpose()
+            .step("make a clean home")?;
         // The first scan runs while the new process builds its root.
         let (table, cgroup) = (self.table, self.cgroup);
-        let jail = Jail::start((*plan).clone(), table, &cgroup.entrances(), file_tools::perform, || {
-            drop(self.ensure_guard())
-        })?;
-        Ok(self.jails.add(jail, !setup.rights.is_empty()))
+        let jail =
+            Jail::start(plan, table, &cgroup.entrances(), file_tools::perform, || drop(self.ensure_guard()))?;
+        Ok(self.jails.add(jail, !setup.rights.is_empty(), home))
     }
 
     pub(super) fn ensure_guard(&mut self) -> Result<()> {

@@ -19,6 +19,19 @@ pub(crate) fn find_stack_bounds() {
     drop(ruff_python_parser::parse_module(&format!("{}{}", "[".repeat(32), "]".repeat(32))));
 }
 
+/// Whether this is a comment that makes Python read the file in an encoding, such as UTF-7, in which ASCII bytes
+/// can stand for other characters.
+fn declares_other_encoding(line: &str) -> bool {
+    const PLAIN: [&str; 7] = ["utf8", "ascii", "usascii", "latin", "iso8859", "cp125", "windows125"];
+    let is_in_name = |c: &char| c.is_ascii_alphanumeric() || "-_.".contains(*c);
+    let name = |rest: &str| {
+        let name = rest.strip_prefix([':', '='])?.trim_start().chars().take_while(is_in_name);
+        Some(name.filter(char::is_ascii_alphanumeric).collect::<String>().to_ascii_lowercase())
+    };
+    let mut names = line.split("coding").skip(1).filter_map(name).filter(|name| !name.is_empty());
+    line.trim_start().starts_with('#') && names.any(|name| !PLAIN.iter().any(|plain| name.starts_with(plain)))
+}
+
 impl Judge {
     /// Adds a part for each call that earns a label. A guess that does not parse is passed over.
     pub fn python_source(&mut self, code: &Arg) {
@@ -26,6 +39,9 @@ impl Judge {
             return;
         }
         let source = code.text.trim_start_matches('\u{feff}').replace(HOLE, "_").replace("\r\n", "\n");
+        if let Some(line) = source.split(['\n', '\r']).take(2).find(|line| declares_other_encoding(line)) {
+            self.push(Part::unparsed(line, "its encoding can hide code from the screen and the card"));
+        }
         if depth::is_too_deep(&source, self.depth) {
             return self.refuse_as_too_deep();
         }

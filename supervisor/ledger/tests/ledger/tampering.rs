@@ -4,13 +4,15 @@ use std::fs::OpenOptions;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-use execgate_ledger::{Error, Fault, Kind, Ledger, Reader};
+use execgate_ledger::{Error, Extras, Fault, Kind};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use rusqlite::Connection;
 use rusqlite::types::Value;
 use tempfile::TempDir;
+
+use crate::{exports::rehash, open, read, verify};
 
 const COLUMNS: [(&str, &str); 8] = [
     ("entries", "version"),
@@ -19,7 +21,7 @@ const COLUMNS: [(&str, &str); 8] = [
     ("entries", "subject"),
     ("entries", "digest"),
     ("entries", "hash"),
-    ("payloads", "salt"),
+    ("payloads", "output"),
     ("payloads", "body"),
 ];
 
@@ -32,12 +34,14 @@ impl Victim {
     fn new(entries: &[(Kind, Vec<u8>)]) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("ledger.db");
-        let mut ledger = Ledger::open(&path).unwrap();
+        let mut ledger = open(&path).unwrap();
         for (kind, payload) in entries {
             let follows = matches!(kind, Kind::Decision | Kind::Outcome) && ledger.next_seq() > 1;
-            ledger.append(*kind, follows.then_some(1), payload).unwrap();
+            ledger
+                .append_with(*kind, follows.then_some(1), payload, Extras { output: payload, name: None })
+                .unwrap();
         }
-        assert_eq!(Reader::open(&path).unwrap().verify().unwrap().fault, None);
+        assert_eq!(verify(&path).fault, None);
         Self { path, _folder: folder }
     }
 
@@ -51,9 +55,9 @@ impl Victim {
 
     /// The fault, which carrying on as a supervisor does must not hide.
     fn fault(&self) -> Fault {
-        let found = || Reader::open(&self.path).unwrap().verify().unwrap().fault.expect("no fault found");
+        let found = || verify(&self.path).fault.expect("no fault found");
         let fault = found();
-        let mut ledger = Ledger::open(&self.path).unwrap();
+        let mut ledger = open(&self.path).unwrap();
         for request in ledger.unfinished().unwrap() {
             ledger.append(Kind::Outcome, Some(request.subject), b"unknown").unwrap();
         }
@@ -92,17 +96,17 @@ proptest! {
     #[test]
     fn every_edit_is_found(history in histories(), entry: Index, bit: Index) {
         let victim = Victim::new(&history);
-        let (sql, reader) = (victim.sql(), Reader::open(&victim.path).unwrap());
+        let (sql, reader) = (victim.sql(), read(&victim.path).unwrap());
         let seq = entry.index(history.len()) as u64 + 1;
         for (table, column) in COLUMNS {
             let read = format!("SELECT {column} FROM {table} WHERE seq = {seq}");
             let write = format!("UPDATE {table} SET {column} = ? WHERE seq = {seq}");
             let original: Value = sql.query_row(&read, [], |row| row.get(0)).unwrap();
             sql.execute(&write, [flip_a_bit(original.clone(), bit)]).unwrap();
-            prop_assert_eq!(reader.verify().unwrap().fault.map(|fault| fault.seq), Some(seq), "{}", column);
+            prop_assert_eq!(reader.verify(None, |_, _| true).unwrap().fault.map(|fault| fault.seq), Some(seq), "{}", column);
             sql.execute(&write, [original]).unwrap();
         }
-        prop_assert_eq!(reader.verify().unwrap().fault, None);
+        prop_assert_eq!(reader.verify(None, |_, _| true).unwrap().fault, None);
     }
 
     #[test]
@@ -118,6 +122,36 @@ proptest! {
             victim.sql().execute_batch(&script).unwrap();
         }
         prop_assert_eq!(victim.fault().seq, seq);
+    }
+
+    /// The forger knows the format and has every file but the keys.
+    #[test]
+    fn every_forged_append_is_found(history in histories(), model: Index, with_content: bool) {
+        let victim = Victim::new(&history);
+        let (sql, model, seq) = (victim.sql(), model.index(history.len()) + 1, history.len() as u64 + 1);
+        let previous = hex::decode(verify(&victim.path).head).unwrap();
+        let (kind, digest): (String, Vec<u8>) =
+            sql.query_row(&format!("SELECT kind, digest FROM entries WHERE seq = {model}"), [], |row| row.try_into()).unwrap();
+        let hash = rehash(seq, 0, seq, &previous, &digest, &kind);
+        sql.execute(&format!("INSERT INTO entries VALUES ({seq}, 1, 0, ?, {seq}, ?, ?)"), (kind, digest, hash)).unwrap();
+        if with_content {
+            sql.execute(&format!("INSERT INTO payloads SELECT {seq}, body, output FROM payloads WHERE seq = {model}"), []).unwrap();
+        }
+        prop_assert!(open(&victim.path).unwrap().head().is_err());
+        let fault = victim.fault();
+        prop_assert!(fault.seq == seq && !fault.what.contains("hash"), "{:?}", fault);
+    }
+
+    #[test]
+    fn a_kept_head_finds_every_cut_tail(history in histories(), cut: Index, goes_on in 0..15) {
+        let victim = Victim::new(&history);
+        let (head, left) = (open(&victim.path).unwrap().head().unwrap(), cut.index(history.len()));
+        let check = || read(&victim.path).unwrap().verify(Some(head), |_, _| true).unwrap().fault;
+        prop_assert_eq!(check(), None);
+        victim.sql().execute_batch(&format!("DELETE FROM entries WHERE seq > {left}; DELETE FROM payloads WHERE seq > {left}")).unwrap();
+        let mut ledger = open(&victim.path).unwrap();
+        (0..goes_on).for_each(|_| _ = ledger.append(Kind::Grant, None, b"").unwrap());
+        prop_assert!(verify(&victim.path).fault.is_none() && check().is_some());
     }
 
     #[test]
@@ -152,7 +186,6 @@ fn a_missing_payload_is_named() {
     let victim = Victim::of(3);
     victim.sql().execute("DELETE FROM payloads WHERE seq = 2", []).unwrap();
     assert_eq!(victim.fault(), Fault { seq: 2, what: "its payload is missing".into() });
-    assert!(matches!(Reader::open(&victim.path).unwrap().entries_of(2), Err(Error::Damaged { seq: 2, .. })));
 }
 
 #[test]
@@ -169,15 +202,15 @@ fn rows_numbered_out_of_range_are_named() {
     assert_eq!(victim.fault().seq, 0);
 
     victim.sql().execute("UPDATE entries SET seq = ? WHERE seq = -1", [i64::MAX]).unwrap();
-    let mut ledger = Ledger::open(&victim.path).unwrap();
+    let mut ledger = open(&victim.path).unwrap();
     assert!(matches!(ledger.append(Kind::Intent, None, b""), Err(Error::Damaged { .. })));
-    assert_eq!(Reader::open(&victim.path).unwrap().verify().unwrap().fault.unwrap().seq, 3);
+    assert_eq!(verify(&victim.path).fault.unwrap().seq, 3);
 }
 
 #[test]
 fn a_tail_cut_under_a_running_writer_is_found() {
     let victim = Victim::of(3);
-    let mut ledger = Ledger::open(&victim.path).unwrap();
+    let mut ledger = open(&victim.path).unwrap();
     victim
         .sql()
         .execute_batch("DELETE FROM entries WHERE seq = 3; DELETE FROM payloads WHERE seq = 3")
@@ -194,8 +227,8 @@ fn a_planted_trigger_cannot_swallow_entries() {
         .sql()
         .execute_batch("CREATE TRIGGER t BEFORE INSERT ON entries BEGIN SELECT RAISE(IGNORE); END")
         .unwrap();
-    Ledger::open(&victim.path).unwrap().append(Kind::Intent, None, b"").unwrap();
-    assert_eq!(Reader::open(&victim.path).unwrap().verify().unwrap().entries, 2);
+    open(&victim.path).unwrap().append(Kind::Intent, None, b"").unwrap();
+    assert_eq!(verify(&victim.path).entries, 2);
 }
 
 #[test]
@@ -205,10 +238,19 @@ fn a_corrupt_page_is_a_fault() {
     let offset: i64 = victim.sql().query_row(middle_leaf, [], |row| row.get(0)).unwrap();
     let file = OpenOptions::new().write(true).open(&victim.path).unwrap();
     file.write_all_at(&[0xff; 64], offset.cast_unsigned()).unwrap();
-    let verification = Reader::open(&victim.path).unwrap().verify().unwrap();
+    let verification = verify(&victim.path);
     let fault = verification.fault.unwrap();
     assert!(
         fault.seq > 1 && fault.seq == verification.entries + 1 && fault.what.contains("corrupt"),
         "{fault:?}"
     );
+}
+
+#[test]
+fn a_missing_or_changed_checkpoint_is_found() {
+    for change in ["DELETE FROM checkpoints", "UPDATE checkpoints SET signature = zeroblob(64)"] {
+        let victim = Victim::of(260);
+        victim.sql().execute(change, []).unwrap();
+        assert!(victim.fault().what.contains("signature"));
+    }
 }

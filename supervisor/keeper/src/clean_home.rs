@@ -1,0 +1,83 @@
+//! The home of a request that holds a secret. It has the workspace's caches, and none of the start-up files that an
+//! earlier command could have planted. It is that one request's, and so is the jail that is built around it.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, Mode, OFlags};
+use sandbox_profiles::Plan;
+use sandbox_profiles::plan::{Access, Mount};
+
+use crate::stage;
+
+const HOMES: &str = "clean-homes";
+/// Downloads, which no tool reads as settings.
+const CACHES: [&str; 10] = [
+    ".cache",
+    ".npm",
+    ".cargo/registry",
+    ".cargo/git",
+    ".m2/repository",
+    ".gradle/caches",
+    ".gradle/wrapper",
+    ".bun/install/cache",
+    ".local/share/pnpm/store",
+    "go/pkg/mod",
+];
+
+/// Removed when dropped.
+pub struct CleanHome {
+    /// From the keeper's working directory, as the caller may not enter its parents.
+    folder: PathBuf,
+    /// Tells it from one that a killed keeper left.
+    _lock: File,
+}
+
+impl CleanHome {
+    /// Makes one, and puts it into `plan` at `home`.
+    pub fn replace(plan: &mut Plan, home: &Path) -> io::Result<Self> {
+        stage::make_folder(HOMES, 0o700)?;
+        let turn = File::open(HOMES)?;
+        turn.lock()?;
+        for left in fs::read_dir(HOMES)?.flatten().map(|entry| entry.path()) {
+            if File::open(&left).is_ok_and(|folder| folder.try_lock().is_ok()) {
+                let _ = fs::remove_dir_all(left);
+            }
+        }
+        let mut names = (0..).map(|number| Path::new(HOMES).join(number.to_string()));
+        let folder = names.find(|name| !name.exists()).unwrap_or_default();
+        stage::make_folder(&folder, 0o700)?;
+        let lock = File::open(&folder)?;
+        lock.lock()?;
+        if home.parent().is_some() {
+            plan.mounts.insert(home.into(), Mount::Own(folder.clone(), Access::Write));
+        }
+        for cache in CACHES {
+            let is_in_home = plan.mount_of(&home.join(cache)).is_some_and(|(top, _)| top == home);
+            let lasting = Path::new(stage::HOME).join(cache);
+            if is_in_home && make_through_no_link(&lasting).is_ok() {
+                plan.mounts.insert(home.join(cache), Mount::Own(lasting, Access::Write));
+            }
+        }
+        Ok(Self { folder, _lock: lock })
+    }
+}
+
+impl Drop for CleanHome {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.folder);
+    }
+}
+
+fn enter(parent: impl std::os::fd::AsFd, name: impl rustix::path::Arg) -> rustix::io::Result<OwnedFd> {
+    rustix::fs::openat(parent, name, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
+}
+
+fn make_through_no_link(folder: &Path) -> rustix::io::Result<OwnedFd> {
+    folder.iter().try_fold(enter(CWD, ".")?, |parent, name| {
+        let _ = rustix::fs::mkdirat(&parent, name, Mode::from(0o755));
+        enter(&parent, name)
+    })
+}
