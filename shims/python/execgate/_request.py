@@ -97,7 +97,12 @@ def file(path: StrPath, action: object) -> object:
 
 def streams(wait: float, stdin: Stdin | None, merge: bool, binary: bool = False) -> object:
     output = "binary" if binary else "text"
-    return {"stdin": stdin is not None, "merge": merge, "wait_ms": milliseconds("wait", wait), "output": output}
+    return {
+        "stdin": stdin is not None,
+        "merge": merge,
+        "wait_ms": milliseconds("wait", wait),
+        "output": output,
+    }
 
 
 def pieces(stdin: Stdin | None) -> Iterator[bytes] | None:
@@ -167,6 +172,9 @@ class Template:
             "rights": options["rights"]._message(cwd) if "rights" in options else {},
         }
         attending = streams(
-            options.get("wait", self._wait), options.get("stdin"), options.get("merge", False), options.get("binary", False)
+            options.get("wait", self._wait),
+            options.get("stdin"),
+            options.get("merge", False),
+            options.get("binary", False),
         )
         return to_json({name: value for name, value in fields.items() if value})[1:-1], to_json(attending)
