@@ -15,7 +15,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmark import kept
+from benchmark import kept, ledger
 from benchmark.commands import ARCHIVE_FILES, C_FILES, LARGE_FILES, Bench, Medians
 
 REPOSITORY = Path(__file__).resolve().parent.parent
@@ -54,12 +54,18 @@ ROWS = {
     "compile": Row(f"`make`, {C_FILES} C files", "unconfined", 1.03, Bench.compile),
     "unpack": Row(f"`tar x`, {ARCHIVE_FILES:,} files", "unconfined", 1.5, Bench.unpack),
     "output": Row("1 GiB of output", "cat", 2, Bench.output),
+    "ledger-true": Row("warm `true`, large ledger", "empty", 1.1, ledger.warm_true),
+    "ledger-touch": Row("warm `touch f`, large ledger", "empty", 1.1, ledger.warm_touch),
+    "ledger-list": Row("`ledger list`", "small", 1.1, ledger.latest),
+    "ledger-search": Row("`ledger list --text`, no match", "sha256sum", 3, ledger.search),
+    "verify": Row("`ledger verify`", "sha256sum", 3, ledger.verify),
+    "verify-file": Row("`ledger verify --file`", "sha256sum", 3, ledger.verify_file),
 }
 SCREEN = "screen"
 
 
 def print_row(*cells: str) -> None:
-    widths = [11, 30, 10, 10, 10, 6, 5]
+    widths = [13, 30, 10, 10, 10, 6, 5]
     print(
         "|", " | ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)), "|", flush=True
     )
@@ -93,7 +99,7 @@ def cargo(*arguments: str) -> str:
 
 
 def build() -> Path:
-    cargo("build", "--release")
+    cargo("build", "--release", "--workspace", "--bins", "--example", "fill")
     target = json.loads(cargo("metadata", "--no-deps", "--format-version=1"))["target_directory"]
     return Path(target) / "release" / "execgate"
 
