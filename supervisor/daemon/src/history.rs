@@ -119,10 +119,28 @@ pub fn show(reader: &Reader, id: &str) -> Result<Value> {
     let (mut row, kept) = with_output(reader, id)?;
     if row.contains_key("output_sha256") {
         for (name, bytes) in ["stdout", "stderr"].into_iter().zip(split_kept(&kept)) {
-            row.insert(name.into(), Text(bytes.into()).spelled().into());
+            row.insert(name.into(), without_cut_words(&Text(bytes.into()).spelled()).into());
         }
     }
     Ok(row.into())
+}
+
+/// The gap in long output may cut a secret in two, and redaction knows neither half.
+fn without_cut_words(kept: &str) -> String {
+    const LONGEST_WORD: usize = 256;
+    const GAP_END: &str = " bytes dropped]\n";
+    let Some((head, count, tail)) = kept.match_indices(GAP_END).find_map(|(place, _)| {
+        let (head, count) = kept[..place].rsplit_once("\n[")?;
+        count.parse::<u64>().is_ok().then(|| (head, count, &kept[place + GAP_END.len()..]))
+    }) else {
+        return kept.into();
+    };
+    let word = |letters: &mut dyn Iterator<Item = char>| -> usize {
+        letters.take_while(|letter| !letter.is_whitespace()).take(LONGEST_WORD).map(char::len_utf8).sum()
+    };
+    let (head, tail) =
+        (&head[..head.len() - word(&mut head.chars().rev())], &tail[word(&mut tail.chars())..]);
+    format!("{head}…\n[{count}{GAP_END}…{tail}")
 }
 
 /// A later entry's fields replace an earlier one's.

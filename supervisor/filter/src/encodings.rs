@@ -6,9 +6,14 @@ use crate::trie::SHORTEST;
 /// A shorter line of a multi-line secret is too likely to be ordinary text.
 const LONG_LINE: usize = 16;
 
-/// The secret as text: itself, with other line ends, escaped for a URL or JSON, and line by line.
+/// The secret as text: itself, with other line ends, escaped for a shell, a URL or JSON, and line by line.
 pub fn text_forms(value: &[u8]) -> Vec<Vec<u8>> {
     let mut forms = vec![value.to_vec(), replace(value, b'\n', b"\r\n")];
+    // Inside single quotes, as `set -x` and the ledger's listings show an argument.
+    forms.push(replace(value, b'\'', br"'\''"));
+    // Listings spell out the bytes that are not UTF-8.
+    let spell = |chunk: std::str::Utf8Chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii());
+    forms.push(value.utf8_chunks().map(spell).collect::<String>().into_bytes());
     // Encoders differ in the punctuation that they leave alone.
     for safe in ["-_.~", "-_.~/", "-_.~!*'()", "-_.*"] {
         forms.push(percent(value, safe, false, false));

@@ -1,6 +1,6 @@
 //! Reading, listing, writing and patching a file. This runs inside a jail, under every layer.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ffi::{CString, OsStr};
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
@@ -151,8 +151,13 @@ fn write(path: &Path, content: &[u8]) -> io::Result<()> {
 /// A model knows a file only as it was shown. If it sends a marker that the file lacks, that stands for real text.
 fn check_markers(path: &Path, content: &[u8]) -> io::Result<()> {
     for marker in [execgate_filter::MARKER, execgate_filter::HELD_MARKER] {
-        let count = |text: &[u8]| memmem::find_iter(text, marker).count();
-        if count(content) > 0 && count(content) > count(&read_whole(path)?) {
+        let new = count_markers(content, marker);
+        if new.is_empty() {
+            continue;
+        }
+        let old = read_whole(path)?;
+        let old = count_markers(&old, marker);
+        if new.iter().any(|(whole, count)| old.get(whole).is_none_or(|known| count > known)) {
             return Err(io::Error::other(format!(
                 "the new text holds `{marker}…]`, which would replace the real text that it stands for. \
                  Patch only the other parts of the file"
@@ -160,6 +165,17 @@ fn check_markers(path: &Path, content: &[u8]) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// How often each name follows `marker`.
+fn count_markers<'a>(text: &'a [u8], marker: &str) -> HashMap<&'a [u8], usize> {
+    let mut counts = HashMap::new();
+    for place in memmem::find_iter(text, marker) {
+        let rest = &text[place + marker.len()..];
+        let end = rest.iter().position(|byte| !byte.is_ascii_alphanumeric() && !b"_- ".contains(byte));
+        *counts.entry(&rest[..end.unwrap_or(rest.len())]).or_default() += 1;
+    }
+    counts
 }
 
 /// Escapes and invisible characters were spelled out for the model, and have no marker.

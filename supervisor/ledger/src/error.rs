@@ -86,7 +86,12 @@ fn cure_for_io(cause: &io::Error) -> &'static str {
 }
 
 fn cure_for_database(cause: &rusqlite::Error) -> &'static str {
+    // The log's index is the first file that has to grow when a ledger is opened.
+    let is_index_stuck = cause
+        .sqlite_error()
+        .is_some_and(|error| error.extended_code.get() == rusqlite::ffi::SQLITE_IOERR_SHMSIZE);
     match cause.sqlite_error_code() {
+        _ if is_index_stuck => MAKE_ROOM,
         Some(ErrorCode::DiskFull) => MAKE_ROOM,
         Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked | ErrorCode::ConstraintViolation) => {
             "close the other program that is writing to it"

@@ -66,9 +66,14 @@ impl Reader {
         )
     }
 
-    /// The end of the run of entries, from the first, that are older than `time_ms`.
+    /// The end of the run of entries, from the first, that are older than `time_ms`. It stops short of a request
+    /// with no outcome, which still needs its record.
     pub fn last_before(&self, time_ms: u64) -> Result<u64, Error> {
-        let query = "SELECT ifnull((SELECT seq - 1 FROM entries WHERE time_ms >= ? ORDER BY seq LIMIT 1), (SELECT ifnull(max(seq), 0) FROM entries))";
+        let query = "
+            SELECT min(last) FROM (
+                SELECT (SELECT seq - 1 FROM entries WHERE time_ms >= ? ORDER BY seq LIMIT 1) AS last
+                UNION ALL SELECT min(subject) - 1 FROM unfinished WHERE subject > 0
+                UNION ALL SELECT ifnull(max(seq), 0) FROM entries)";
         Ok(self.select(query, [key(time_ms)])?[0])
     }
 
