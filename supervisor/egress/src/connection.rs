@@ -69,6 +69,8 @@ pub struct Passage {
 impl Client {
     pub fn new(door: Arc<Door>, stream: TcpStream) -> Arc<Self> {
         let _ = stream.set_nodelay(true);
+        // A client is always on a loopback, where the pacing of a default such as BBR only costs time.
+        let _ = rustix::net::sockopt::set_tcp_congestion(&stream, "reno");
         Arc::new(Self { stream: Arc::new(stream), cut: Notify::new(), door })
     }
 

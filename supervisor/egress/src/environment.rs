@@ -38,7 +38,6 @@ pub fn variables(proxy_port: u16, node_preload: &str, trust_bundle: Option<&str>
     let java =
         ["http", "https"].map(|it| format!("-D{it}.proxyHost=127.0.0.1 -D{it}.proxyPort={proxy_port}"));
     set("JAVA_TOOL_OPTIONS", &format!("{} -Daether.connector.http.useSystemProperties=true", java.join(" ")));
-    set("NODE_USE_ENV_PROXY", "1");
     set("NODE_OPTIONS", &format!("--require {}", quote_for_node(node_preload)));
     if let Some(bundle) = trust_bundle {
         TRUST_VARIABLES.into_iter().for_each(|name| set(name, bundle));

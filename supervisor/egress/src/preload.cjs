@@ -1,5 +1,5 @@
-// Leads fetch, http and https to execgate's proxy, where Node does not do so itself.
-// It loads no network module until the program does.
+// Leads fetch, http and https to execgate's proxy, and loads no network module until the program does.
+// Node's own NODE_USE_ENV_PROXY loads them all at every start. If that is set, it is left to do the work.
 'use strict';
 
 const env = process.env;
@@ -96,14 +96,15 @@ function connectForFetch(settings, { hostname, protocol, port: givenPort, server
 
 // Node does not export the class of fetch's agent, so the new one is made from the one in place.
 function leadDispatcher() {
-  const key = Symbol.for('undici.globalDispatcher.1');
   new Headers();
-  const agent = globalThis[key];
+  const keys = [2, 1].map((it) => Symbol.for(`undici.globalDispatcher.${it}`));
+  const agent = globalThis[keys[0]] || globalThis[keys[1]];
   if (!agent || agent.constructor.name !== 'Agent') return;
   const options = agent[Object.getOwnPropertySymbols(agent).find((it) => it.description === 'options')] || {};
   if (typeof options.connect === 'function' || options.socketPath || (options.connect || {}).socketPath) return;
   const connect = (target, done) => connectForFetch(options.connect, target, done);
-  globalThis[key] = new agent.constructor({ ...options, connect });
+  const led = new agent.constructor({ ...options, connect });
+  for (const it of keys) if (globalThis[it] === agent) globalThis[it] = led;
 }
 
 if (proxy && proxy.startsWith('http://') && major >= 18) {
