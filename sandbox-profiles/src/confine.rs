@@ -34,7 +34,7 @@ const SECCOMP_CURE: &str = "execgate needs a kernel with CONFIG_SECCOMP_FILTER, 
     sandbox that forbids filters or listens to one";
 
 /// Lowers a limit, both soft and hard. `grace` is how far the hard one stays above the soft one.
-fn lower(resource: Resource, to: u64, grace: u64) -> Result<()> {
+pub(crate) fn lower(resource: Resource, to: u64, grace: u64) -> Result<()> {
     let hard = rustix::process::getrlimit(resource).maximum.unwrap_or(u64::MAX);
     let limit = Rlimit { current: Some(to.min(hard)), maximum: Some(to.saturating_add(grace).min(hard)) };
     rustix::process::setrlimit(resource, limit).step(format_args!("set the {resource:?} limit"))
@@ -143,11 +143,4 @@ pub(crate) fn apply_seccomp(table: &SyscallTable, facts: Facts) -> Result<Option
         seccompiler::apply_filter(&program).map(|()| None).step("apply the seccomp filter")
     };
     applied.map_err(|error| error.cure(SECCOMP_CURE))
-}
-
-/// Leaves the screen worker its open channel and `memory` bytes, and no way to open anything else.
-pub fn confine_worker(memory: u64) -> Result<()> {
-    lower(Resource::As, memory, 0)?;
-    lower(Resource::Core, 0, 0)?;
-    apply_seccomp(&SyscallTable::for_worker(), Facts::default()).map(drop)
 }

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use nix::sched::CloneFlags;
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::mount::UnmountFlags;
+use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{Signal, WaitOptions};
 use rustix::pty::OpenptFlags;
 use serde::{Deserialize, Serialize};
@@ -31,9 +32,10 @@ pub struct Jail {
     pub listener: Option<sys::Listener>,
     /// The top of the jail's tree.
     pub root: OwnedFd,
-    first: FirstProcess,
+    first: Reaped,
     channel: Channel,
     mount_namespace: OwnedFd,
+    network_namespace: OwnedFd,
     terminals: OwnedFd,
     /// The top of each of the plan's guarded folders, as the jail sees it.
     guarded: Vec<OwnedFd>,
@@ -41,17 +43,18 @@ pub struct Jail {
     spawns: VecDeque<(Spawn, Vec<OwnedFd>)>,
 }
 
+/// A child that is ended, and waited for, when this is dropped.
 #[derive(Debug)]
-struct FirstProcess(sys::Child);
+struct Reaped(sys::Child);
 
-impl Drop for FirstProcess {
+impl Drop for Reaped {
     fn drop(&mut self) {
         let _ = rustix::process::kill_process(self.0, Signal::KILL);
         let _ = rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(self.0), WaitOptions::empty()));
     }
 }
 
-/// Sent with the root, the mount namespace, the terminals, the guarded folders and the listener, in that order.
+/// Sent with the root, the mount and network namespaces, the terminals, the guarded folders and the listener, in that order.
 #[derive(Serialize, Deserialize)]
 struct Ready {
     landlock_abi: u32,
@@ -76,7 +79,7 @@ impl Jail {
                 Err(error) => drop(far.send(&Err::<Ready, _>(error), &[])),
             }
         });
-        let first = FirstProcess(first.step("create the jail's mount and PID namespaces")?);
+        let first = Reaped(first.step("create the jail's mount and PID namespaces")?);
         drop(far);
         meanwhile();
         let (ready, descriptors): (Result<Ready>, _) = channel.receive().step("start the jail")?;
@@ -87,6 +90,7 @@ impl Jail {
         Ok(Self {
             root: next()?,
             mount_namespace: next()?,
+            network_namespace: next()?,
             terminals: next()?,
             guarded: plan.guarded.iter().map(|_| next()).collect::<Result<_>>()?,
             listener: (!plan.view).then(next).transpose()?.map(sys::Listener),
@@ -139,6 +143,24 @@ impl Jail {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let peer = rustix::pty::ioctl_tiocgptpeer(&master, flags)?;
         Ok((master, peer))
+    }
+
+    /// New TCP sockets of the jail's network: one for IPv4, and one for IPv6 if the kernel has that. The keeper could
+    /// not come back from that namespace, so a child makes them.
+    pub fn sockets(&self) -> io::Result<Vec<OwnedFd>> {
+        let (near, far) = Channel::pair()?;
+        let child =
+            sys::fork_into(CloneFlags::empty(), &[far.as_fd(), self.network_namespace.as_fd()], || {
+                if nix::sched::setns(&self.network_namespace, CloneFlags::CLONE_NEWNET).is_ok() {
+                    let make = |family| rustix::net::socket(family, SocketType::STREAM, None).ok();
+                    let sockets: Vec<_> =
+                        [AddressFamily::INET, AddressFamily::INET6].into_iter().map_while(make).collect();
+                    let _ = far.send(&(), &sockets.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+                }
+            })?;
+        let _child = Reaped(child);
+        drop(far);
+        near.receive().map(|((), sockets)| sockets)
     }
 
     /// The top of a guarded folder, as the jail sees it.
@@ -201,6 +223,7 @@ fn confine_self(plan: &Plan, table: &SyscallTable, cgroups: &[BorrowedFd], keepe
         .map_err(|error| error.cure("Check that no user.max_*_namespaces setting is 0"))?;
     sys::raise_loopback().step("bring up the jail's loopback")?;
     let mount_namespace = File::open("/proc/self/ns/mnt").step("open the jail's mount namespace")?;
+    let network_namespace = File::open("/proc/self/ns/net").step("open the jail's network namespace")?;
     let root = mounts::enter_new_root(plan)?;
     // The standard streams lead to the supervisor's log.
     let null = File::options().read(true).write(true).open("/dev/null").step("open /dev/null")?;
@@ -222,8 +245,12 @@ fn confine_self(plan: &Plan, table: &SyscallTable, cgroups: &[BorrowedFd], keepe
         let found = root.mounts.iter().find(|(at, mount, _)| wanted(at, mount));
         found.map(|(_, _, top)| top.as_fd()).ok_or_else(|| Error("the jail's plan lacks a mount".into()))
     };
-    let mut descriptors =
-        vec![root.top.as_fd(), mount_namespace.as_fd(), top_of(&|_, mount| *mount == Mount::Terminals)?];
+    let mut descriptors = vec![
+        root.top.as_fd(),
+        mount_namespace.as_fd(),
+        network_namespace.as_fd(),
+        top_of(&|_, mount| *mount == Mount::Terminals)?,
+    ];
     for folder in &plan.guarded {
         descriptors.push(top_of(&|at, _| at == folder)?);
     }

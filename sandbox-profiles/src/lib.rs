@@ -9,6 +9,7 @@ pub mod channel;
 mod confine;
 pub mod environment;
 mod error;
+pub mod helpers;
 mod init;
 mod jail;
 pub mod mounts;
@@ -19,7 +20,7 @@ pub mod sys;
 mod syscall_table;
 pub mod toolchains;
 
-pub use confine::{LANDLOCK_COVERS_SOCKET_FILES, confine_worker};
+pub use confine::LANDLOCK_COVERS_SOCKET_FILES;
 pub use error::{Error, Result, Step};
 pub use init::{Report, Spawn};
 pub use jail::Jail;

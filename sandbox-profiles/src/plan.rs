@@ -1,6 +1,6 @@
 //! A jail as a list of typed steps. Two requests share a jail exactly when their plans are equal.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use crate::profile::Limits;
@@ -17,6 +17,8 @@ pub struct Plan {
     pub sources: Vec<u64>,
     /// Whether this is a read-only view, which writes only to scratch space of its own.
     pub view: bool,
+    /// Present if it has a door to the proxy, with the ports of its loopback that lead to the host's.
+    pub door: Option<BTreeSet<u16>>,
     pub limits: Limits,
     pub cgroup_counts_processes: bool,
 }

@@ -9,6 +9,12 @@ use crate::environment;
 pub struct Profile {
     pub read: Vec<HostPath>,
     pub write: Vec<HostPath>,
+    /// The hosts that every command may reach, each as `--allow-host` takes it.
+    pub hosts: Vec<String>,
+    /// The ports of the host's loopback that it may reach.
+    pub ports: Vec<u16>,
+    /// A connection to any other host raises a card.
+    pub ask_hosts: bool,
     /// Variables passed besides the default ones.
     pub env: Vec<String>,
     pub hidden: Vec<Pattern>,
@@ -85,6 +91,9 @@ impl Profile {
     pub fn extended(mut self, other: &Self) -> Self {
         self.read.extend_from_slice(&other.read);
         self.write.extend_from_slice(&other.write);
+        self.hosts.extend_from_slice(&other.hosts);
+        self.ports.extend_from_slice(&other.ports);
+        self.ask_hosts |= other.ask_hosts;
         self.env.extend_from_slice(&other.env);
         self.hidden.extend_from_slice(&other.hidden);
         self.shown.extend_from_slice(&other.shown);

@@ -86,6 +86,13 @@ impl World {
         wait_for(role, || supervisor.children().into_iter().find(has_role))
     }
 
+    pub fn has_helper(&self, role: &str) -> bool {
+        self.supervisor()
+            .children()
+            .iter()
+            .any(|child| child.arguments().get(1).is_some_and(|given| given == role))
+    }
+
     /// Every process that was started to serve this world's `EXECGATE_HOME`.
     pub fn supervisors(&self) -> Vec<Process> {
         let home = self.execgate_home.display().to_string();

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::requests::{assert_contains, hinted_rules, text};
+use crate::requests::{assert_contains, assert_fields, hinted_rules, text};
 use crate::world::World;
 
 /// Checks that a script fails with this rule's hint, and that it works with the right that the hint names.
@@ -84,7 +84,6 @@ fn what_no_right_lifts_is_named_with_none() {
     World::for_each_user(|world| {
         for (script, rule) in [
             // The message alone, since a test aims at no address outside.
-            ("echo 'curl: (6) Could not resolve host: example.invalid' >&2; exit 6", "no-network"),
             ("unshare --user true", "system-call"),
             ("touch f; chmod u+s f", "set-id"),
             (": < /etc/shadow", "private-file"),
@@ -158,4 +157,13 @@ fn a_hint_is_the_same_whether_or_not_a_hidden_file_exists() {
         world.stop();
         assert_eq!(results(), absent);
     });
+}
+
+#[test]
+fn a_missing_network_names_the_host_to_ask_for_unless_there_is_an_air_gap() {
+    let world = World::for_current_user();
+    let hint = || world.report(&["--yes"], "curl -sS https://example.invalid/x")["hints"][0].clone();
+    assert_fields(&hint(), json!({"rule": "no-network", "right": "--allow-host example.invalid"}));
+    world.policy("airgap = true");
+    assert_fields(&hint(), json!({"rule": "air-gap", "right": null}));
 }

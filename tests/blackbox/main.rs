@@ -13,6 +13,7 @@ pub mod world;
 mod cases;
 mod console;
 mod crashes;
+mod doors;
 mod durability;
 mod file_tools;
 mod filtering;

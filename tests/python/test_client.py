@@ -47,7 +47,7 @@ def test_stdin_arrives_whole_and_never_reaches_the_next_call(world, client):
     (world.outside / "data").write_bytes(data)
     with (world.outside / "data").open("rb") as file:
         for stdin in (data, [data[:7], b"", data[7:]], file):
-            assert client.run(["cat"], stdin=stdin).stdout_bytes == data
+            assert client.run(["cat"], stdin=stdin, binary=True).stdout_bytes == data
     for stdin, seen in (("é", "é"), (b"", ""), (None, "")):
         assert client.run(["cat"], stdin=stdin).stdout == seen
     for _ in range(20):
@@ -57,7 +57,7 @@ def test_stdin_arrives_whole_and_never_reaches_the_next_call(world, client):
 
 def test_long_output_keeps_its_ends_in_bounded_memory(client):
     tracemalloc.start()
-    result = client.run("echo first; head -c 100000000 /dev/zero; echo last")
+    result = client.run("echo first; head -c 100000000 /dev/zero; echo last", binary=True)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert result.stdout_dropped == 100_000_011 - (4 << 20)
@@ -215,7 +215,7 @@ def test_bad_arguments_are_named(world, client):
         ({"timeout": 0}, ValueError, "None for no limit"),
         ({"timeout": float("nan")}, ValueError, "timeout"),
         ({"wait": -1}, ValueError, "wait"),
-        ({"rights": Rights(read="/etc")}, TypeError, "list of paths"),
+        ({"rights": Rights(read="/etc")}, TypeError, "takes a list"),
     ):
         with pytest.raises(fault, match=words):
             client.run("touch f", **options)

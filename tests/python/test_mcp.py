@@ -182,10 +182,10 @@ async def test_long_output_is_cut_and_can_be_fetched_whole(world):
 
 async def test_output_past_the_cap_keeps_its_ends_and_binary_is_escaped(world):
     async with connect(world) as model:
-        result = await model.shell(r"printf 'a\377\033'; head -c 6000000 /dev/zero; printf z")
-        assert result["stdout"].startswith(r"a\xff\x1b\x00") and result["stdout"].endswith(r"\x00z")
+        result = await model.shell(r"printf 'a\377\033\0'; head -c 6000000 /dev/zero | tr '\0' y; printf z")
+        assert result["stdout"].startswith(r"a\xff\x1b\x00") and result["stdout"].endswith("yz")
         assert len(result["stdout"]) < 17000
-        has(await model.call("result", id=result["id"], offset=6000003), stdout="z", total_bytes=6000004)
+        has(await model.call("result", id=result["id"], offset=6000010), stdout="z", total_bytes=6000011)
         assert "2 MiB" in (await model.call("result", id=result["id"], offset=3000000))["reason"]
         assert "past the end" in (await model.call("result", id=result["id"], offset=7000000))["reason"]
         has(await model.call("result", id="nothing"), is_error=True)

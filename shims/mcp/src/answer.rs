@@ -122,6 +122,8 @@ fn hint(hint: &Hint) -> Value {
     if let Some((option, word)) = hint.right.as_ref().and_then(|right| right.split_once(' ')) {
         let quoted = word.strip_prefix('\'').and_then(|word| word.strip_suffix('\''));
         let name = quoted.map_or(word.into(), |word| word.replace(r"'\''", "'"));
+        let name =
+            name.parse::<u16>().ok().filter(|_| option == "--allow-port").map_or(json!(name), Value::from);
         fields["if_needed_call_again_with"] =
             json!({ option.trim_start_matches('-').replace('-', "_"): [name] });
     }

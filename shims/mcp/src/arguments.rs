@@ -20,6 +20,10 @@ pub struct Asked {
     allow_write: Vec<String>,
     /// Names of the user's stored secrets to ask for, as environment variables of this call
     secret: Vec<String>,
+    /// Hosts to ask the user to let this call reach, as HOST[:PORT] or *.DOMAIN
+    allow_host: Vec<String>,
+    /// Ports of the user's localhost to ask to reach, such as a database's
+    allow_port: Vec<u16>,
 }
 
 impl Asked {
@@ -31,6 +35,8 @@ impl Asked {
             read: real(&self.allow_read)?,
             write: real(&self.allow_write)?,
             secrets: self.secret.clone(),
+            hosts: self.allow_host.clone(),
+            ports: self.allow_port.clone(),
         })
     }
 }

@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use crate::arguments::{FileList, FilePatch, FileRead, FileWrite, Jobs, Pickup, Python, Shell};
 
-pub const INSTRUCTIONS: &str = "These tools work in a jail that holds the project's folder and has no network. \
-    The user may be asked before a call runs. If the jail stops something that the task needs, follow the \
+pub const INSTRUCTIONS: &str = "These tools work in a jail that holds the project's folder and has no network \
+    unless you ask for a host. The user may be asked before a call runs. If the jail stops something that the task needs, follow the \
     result's hint to ask for the right. If the user denies a call, do not look for a way around it.";
 
 macro_rules! tools {
@@ -36,13 +36,13 @@ macro_rules! tools {
 
 tools! {
     "shell" Shell, read_only: false,
-        "Run a bash command in a jail that holds the project and has no network. The working directory carries \
-         over between calls; variables do not. To use a path outside the project, or a protected one, name it in \
-         allow_read or allow_write, and the user is asked.";
+        "Run a bash command in a jail that holds the project. The working directory carries over between calls; \
+         variables do not. To use a path outside the project, or a protected one, name it in allow_read or \
+         allow_write; to use the network, name each host in allow_host. The user is then asked.";
     "python" Python, read_only: false,
         "Run Python in the jail, with the project's virtualenv. Shows the last expression's value and any \
          matplotlib figures. Each call starts fresh unless it names a namespace. Ask for paths outside the \
-         project with allow_read or allow_write.";
+         project with allow_read or allow_write, and for the network with allow_host.";
     "jobs" Jobs, read_only: false,
         "List background jobs and unfinished calls, read the output of one, or kill one.";
     "file_read" FileRead, read_only: true,

@@ -28,16 +28,24 @@ class Rights:
     read: Sequence[StrPath] = ()
     write: Sequence[StrPath] = ()
     secrets: Sequence[str] = ()
+    hosts: Sequence[str] = ()
+    ports: Sequence[int] = ()
 
-    def _message(self, cwd: str) -> dict[str, list[str]]:
-        for given in (self.read, self.write, self.secrets):
-            if isinstance(given, str):
+    def _message(self, cwd: str) -> dict[str, object]:
+        for given in (self.read, self.write, self.secrets, self.hosts, self.ports):
+            if isinstance(given, str | int):
                 raise TypeError(f"a right takes a list: write [{given!r}]")
 
         def real(paths: Sequence[StrPath]) -> list[str]:
             return [utf8(os.path.realpath(Path(cwd, path))) for path in paths]
 
-        return {"read": real(self.read), "write": real(self.write), "secrets": list(self.secrets)}
+        return {
+            "read": real(self.read),
+            "write": real(self.write),
+            "secrets": list(self.secrets),
+            "hosts": list(self.hosts),
+            "ports": list(self.ports),
+        }
 
 
 @dataclass(frozen=True, slots=True)

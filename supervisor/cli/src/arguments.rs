@@ -196,6 +196,12 @@ pub struct Context {
     /// Ask for a stored secret, as the variable of that name
     #[arg(long, value_name = "NAME")]
     pub secret: Vec<String>,
+    /// Ask to connect to a host or *.DOMAIN; with no port, to 80 and 443
+    #[arg(long, value_name = "HOST[:PORT]")]
+    pub allow_host: Vec<String>,
+    /// Ask to connect to a service on this machine's loopback
+    #[arg(long, value_name = "PORT")]
+    pub allow_port: Vec<u16>,
 }
 
 #[derive(Args)]
@@ -233,7 +239,7 @@ pub struct Attending {
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum GrantKind {
-    /// This very script
+    /// This very script; for a connection, its host and port
     Exact,
     /// Its program and subcommand
     Family,
@@ -253,6 +259,14 @@ pub enum Jobs {
     Logs { id: String },
     /// End a job and all it started
     Kill { id: String },
+    /// Make a job's port reachable on this machine's loopback, until the job ends
+    Publish {
+        id: String,
+        port: u16,
+        /// The port to listen on; 0 picks a free one [default: the same]
+        #[arg(long, value_name = "PORT")]
+        on: Option<u16>,
+    },
 }
 
 #[derive(Subcommand)]

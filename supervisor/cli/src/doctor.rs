@@ -1,11 +1,13 @@
 //! Tries each layer for real, under a throwaway supervisor, and checks the user's own policy and ledger.
 
 use std::fs;
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 
 use execgate_client::{Client, Error, Result, cannot};
-use execgate_protocol::{Call, Command, Layout, OperatorCall, Overview, Place, Request, Status, Streams};
+use execgate_protocol::{
+    Call, Command, Layout, OperatorCall, Overview, Place, Request, Rights, Status, Streams,
+};
 use serde::Serialize;
 
 use crate::arguments::Json;
@@ -35,6 +37,7 @@ pub fn examine(client: &Client, Json { json }: Json) -> Result<u8> {
     let mut findings = findings?;
     findings.push(finding("policy", check_policy(client)));
     if client.is_operator() {
+        findings.extend(check_gap(client, &base).transpose().map(|result| finding("air-gap", result)));
         findings.push(finding("ledger", check_ledger(client)));
     }
     if json {
@@ -58,7 +61,7 @@ fn try_jail(trial: &Client, base: &Path) -> Result<Vec<Finding>> {
         Ok::<_, std::io::Error>((listener.local_addr()?.port(), listener))
     };
     let (port, _listener) = prepare().map_err(cannot("make files to test with"))?;
-    let run = |script: &str| run(trial, &home, &workspace, script);
+    let run = |script: &str| run(trial, &home, &workspace, script, Rights::default());
 
     let first = run("echo > made && test -e made");
     if first.outcome.exit_code != Some(0) {
@@ -114,13 +117,14 @@ fn try_jail(trial: &Client, base: &Path) -> Result<Vec<Finding>> {
     ])
 }
 
-fn run(trial: &Client, home: &Path, workspace: &Path, script: &str) -> Report {
+fn run(trial: &Client, home: &Path, workspace: &Path, script: &str, rights: Rights) -> Report {
     let [home, workspace] = [home, workspace].map(|path| path.display().to_string());
     let place =
         Place { client: "doctor".into(), session: "default".into(), workspace: workspace.clone(), home };
     let request = Box::new(Request {
         env: [("API_KEY".into(), CANARY.into())].into(),
         timeout_ms: Some(10_000),
+        rights,
         ..Request::new(Command::Shell(script.into()), place, workspace)
     });
     let streams = Streams::default();
@@ -132,6 +136,36 @@ fn check_policy(client: &Client) -> Result<String> {
     let path = client.layout.policy();
     let detail = if path.exists() { path.display().to_string() } else { "no file, so the defaults".into() };
     overview.policy_error.map_or(Ok(detail), |error| Err(Error(error)))
+}
+
+/// Under an air-gap, tries a listener of this process from the user's own supervisor, and from its jail with `--yes`.
+fn check_gap(client: &Client, base: &Path) -> Result<Option<String>> {
+    if !client.call(&Call::Status)?.reply::<Overview>()?.airgap {
+        return Ok(None);
+    }
+    let listen = || {
+        let listener = TcpListener::bind("127.0.0.1:0")?;
+        TcpStream::connect(listener.local_addr()?)?;
+        Ok::<_, std::io::Error>((listener.local_addr()?.port(), listener))
+    };
+    let (port, _listener) = listen().map_err(cannot("reach a listener of this process"))?;
+    let refusal: Option<String> = client.ask(&OperatorCall::Probe { port })?;
+    let (home, script) = (base.join("home"), format!("echo > /dev/tcp/127.0.0.1/{port}"));
+    let attempt = |ports| {
+        run(client, &home, &home.join("project"), &script, Rights { ports, ..Rights::default() }).outcome
+    };
+    let fault = if refusal.is_none() {
+        "the supervisor reached a listener"
+    } else if attempt(vec![port]).status != Status::Blocked {
+        "an approved request for a door was not blocked"
+    } else if attempt(Vec::new()).exit_code == Some(0) {
+        "a jail reached a listener"
+    } else {
+        return Ok(Some(
+            "neither the supervisor, a jail nor an approved door reaches a listener that doctor does".into(),
+        ));
+    };
+    Err(Error(fault.into()))
 }
 
 fn check_ledger(client: &Client) -> Result<String> {

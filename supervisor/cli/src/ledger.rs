@@ -229,12 +229,24 @@ fn cells(row: Value) -> [String; 8] {
     let what = escape::start_of(&what.map(plain).unwrap_or_default(), COMMAND_WIDTH);
     let (status, what) = match (row["act"].is_null(), row["pruned"].is_null()) {
         (_, false) => ("status", format!("({kind}, pruned)")),
+        _ if kind == "connection" => ("status", connection(&row)),
         (false, _) => ("act", format!("{kind} {what}")),
         _ => ("status", what),
     };
     let [id, time, client, class, status, exit, by] =
         ["id", "time", "client", "class", status, "exit_code", "decided_by"].map(|name| plain(&row[name]));
     [id, time, client, class, status, exit, by, what]
+}
+
+fn connection(row: &Value) -> String {
+    let [request, host, port, sent, received] =
+        ["request", "host", "port", "sent", "received"].map(|name| plain(&row[name]));
+    let ends = if row["direction"] == "out" {
+        format!("{request} → {host}:{port}")
+    } else {
+        format!("{host} → {request}:{port}")
+    };
+    if sent.is_empty() { ends } else { format!("{ends}, {sent} bytes out, {received} in") }
 }
 
 fn show(mut row: Value, Json { json }: Json) -> Result<()> {

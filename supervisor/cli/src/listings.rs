@@ -66,6 +66,11 @@ pub fn jobs(client: &Client, action: Jobs) -> Result<()> {
             Received::Stdout(log) => output::write(stdout(), log),
             _ => Ok(()),
         },
+        Jobs::Publish { id, port, on } => {
+            let port: u16 =
+                client.ask(&OperatorCall::Publish { id, port: on.unwrap_or(port), inner_port: port })?;
+            output::line(&format!("127.0.0.1:{port}"))
+        }
         Jobs::Kill { id } => {
             let job: Job = client.call_as_best(Call::JobKill { id })?.reply()?;
             output::line(&format!("{} {}", job.id, job.status))

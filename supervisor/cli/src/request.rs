@@ -25,6 +25,8 @@ pub fn build(command: Command, context: &Context) -> Result<Request> {
             read: real(&context.allow_read)?,
             write: real(&context.allow_write)?,
             secrets: context.secret.clone(),
+            hosts: context.allow_host.clone(),
+            ports: context.allow_port.clone(),
         },
         ..request::build(command, place, cwd)
     })

@@ -16,7 +16,12 @@ const MAX_READ: u64 = 128 << 10;
 #[derive(Subcommand)]
 pub enum Action {
     /// Store a value from stdin, or from a hidden prompt
-    Set { name: String },
+    Set {
+        name: String,
+        /// Let only the proxy have it, which sends it to this host; a command gets a stand-in
+        #[arg(long, value_name = "HOST[:PORT]")]
+        host: Vec<String>,
+    },
     /// List the names
     List(Json),
     /// Forget a value
@@ -25,11 +30,18 @@ pub enum Action {
 
 pub fn perform(client: &Client, action: Action) -> Result<()> {
     let (verb, call) = match action {
-        Action::Set { name } => ("stored", OperatorCall::SecretSet { value: read_value(&name)?, name }),
+        Action::Set { name, host: hosts } => {
+            ("stored", OperatorCall::SecretSet { value: read_value(&name)?, name, hosts })
+        }
         Action::Remove { name } => ("removed", OperatorCall::SecretRemove { name }),
         Action::List(json) => {
-            let row = |info: SecretInfo| [info.name, format_time(info.set_ms)];
-            return listings::list(client.ask(&OperatorCall::Secrets)?, json, ["NAME", "SET"], row);
+            let row = |info: SecretInfo| [info.name, format_time(info.set_ms), info.hosts.join(", ")];
+            return listings::list(
+                client.ask(&OperatorCall::Secrets)?,
+                json,
+                ["NAME", "SET", "ONLY FOR"],
+                row,
+            );
         }
     };
     output::line(&format!("{verb} {}", client.ask::<SecretInfo>(&call)?.name))

@@ -39,7 +39,7 @@ pub struct CeilingOptions {
     /// The mode that it runs in, unless it asks for a stricter one [default: the policy's]
     #[arg(long)]
     pub mode: Option<Mode>,
-    /// The rights that it may ask you for: `none`, or a list such as read,write [default: all]
+    /// The rights that it may ask you for: `none`, or a list from read,write,secret,host,port [default: all]
     #[arg(long, value_name = "KINDS", value_parser = kinds)]
     rights: Option<Kinds>,
     /// How many requests it may make: 500 in all, or 500/1h [default: any number]

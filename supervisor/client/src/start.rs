@@ -11,6 +11,8 @@ use execgate_protocol::{Layout, Socket};
 
 use crate::{Client, Error, Result, cannot};
 
+const NETWORK_VARIABLES: [&str; 4] = ["https_proxy", "http_proxy", "no_proxy", "SSL_CERT_FILE"];
+
 /// The `execgated` beside this program.
 pub fn daemon_path() -> Result<PathBuf> {
     Ok(std::env::current_exe().map_err(cannot("find this program"))?.with_file_name("execgated"))
@@ -34,12 +36,18 @@ fn in_role(program: PathBuf, role: &str) -> Result<Command> {
 }
 
 impl Client {
-    /// The command that serves this client's layout. It has none of this process's environment.
+    /// The command that serves this client's layout. Of this process's environment it has only the way
+    /// to the network.
     pub fn supervisor_command(&self, role: &str) -> Result<Command> {
         let mut command = in_role(self.daemon.clone().map_or_else(daemon_path, Ok)?, role)?;
         command
             .args([&self.layout.config, &self.layout.state, &self.layout.run])
             .env_clear()
+            .envs(
+                std::env::vars_os().filter(|(name, _)| {
+                    NETWORK_VARIABLES.iter().any(|known| name.eq_ignore_ascii_case(known))
+                }),
+            )
             .stdin(Stdio::null());
         Ok(command)
     }

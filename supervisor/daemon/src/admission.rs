@@ -9,6 +9,7 @@ use execgate_screen::{MAX_SOURCE, Refusal, Script, Source, Verdict};
 use sandbox_profiles::profile::HostPath;
 use sandbox_profiles::{Error, Profile, Result, Step, environment};
 
+use crate::Supervisor;
 use crate::connection::Connection;
 use crate::policy::Policy;
 use crate::server::{PATIENCE, Peer};
@@ -20,6 +21,7 @@ const MAX_PATH: usize = 4096;
 const MAX_ENVIRONMENT: usize = 1 << 20;
 
 /// A request, with what has been found out about it so far.
+#[derive(Clone)]
 pub struct Case {
     pub request: Request,
     pub peer: Peer,
@@ -34,10 +36,21 @@ pub struct Case {
     pub has_stdin: bool,
     /// The keeper has looked at the files for it, and so has its view ready.
     pub is_planned: bool,
+    /// The profile or a grant gives it a door, whatever its rights.
+    pub has_standing_door: bool,
+}
+
+impl Supervisor {
+    pub fn admit(&self, request: Request, peer: &Peer, policy: &Policy) -> Result<Case> {
+        let mut case = Case::new(request, peer, policy)?;
+        self.settle_doors(&mut case)?;
+        peer.pairing.iter().try_for_each(|pairing| pairing.admit(&case.request))?;
+        Ok(case)
+    }
 }
 
 impl Case {
-    pub fn admit(mut request: Request, peer: &Peer, policy: &Policy) -> Result<Self> {
+    fn new(mut request: Request, peer: &Peer, policy: &Policy) -> Result<Self> {
         request.place.client = peer.client(&request.place.client).into();
         check(&request)?;
         let mode = mode_for(request.mode, peer, policy)?;
@@ -58,7 +71,6 @@ impl Case {
         };
         request.rights.read.retain(|path| !gives(&profile.read, path) && !gives(&profile.write, path));
         request.rights.write.retain(|path| !gives(&profile.write, path));
-        peer.pairing.iter().try_for_each(|pairing| pairing.admit(&request))?;
         Ok(Self {
             key: SessionKey { uid: peer.uid, place: request.place.clone(), profile: name.clone() },
             mode,
@@ -69,6 +81,7 @@ impl Case {
             digests: Vec::new(),
             has_stdin: false,
             is_planned: false,
+            has_standing_door: false,
             request,
         })
     }
@@ -133,6 +146,10 @@ impl Case {
         self.verdict.class().max(if self.request.rights.is_empty() { Class::Read } else { Class::Act })
     }
 
+    pub fn has_door(&self) -> bool {
+        self.request.rights.has_door() || (self.has_standing_door && self.class() != Class::Read)
+    }
+
     pub fn setup(&self) -> Setup {
         let variables = self
             .request
@@ -142,7 +159,13 @@ impl Case {
         let mut variables: std::collections::BTreeMap<_, _> =
             variables.filter(|(name, value)| name == "PATH" || value.starts_with('/')).collect();
         variables.entry("PATH".into()).or_insert_with(|| crate::spawn::DEFAULT_PATH.into());
-        Setup { view: self.class() == Class::Read, rights: self.request.rights.clone(), variables }
+        let view = self.class() == Class::Read;
+        Setup {
+            view,
+            rights: self.request.rights.clone(),
+            has_standing_door: self.has_standing_door && !view,
+            variables,
+        }
     }
 
     pub fn outcome(

@@ -48,6 +48,10 @@ impl Supervisor {
             OperatorCall::Card { id } => reply(&self.waiting_card(&id)?.card),
             OperatorCall::Approve { id, always } => reply(self.approve(&id, always, peer)?),
             OperatorCall::Deny { id, reason } => reply(self.deny(&id, reason, peer)?),
+            OperatorCall::Publish { id, port, inner_port } => {
+                reply(self.publish(&id, port, inner_port, peer).await?)
+            }
+            OperatorCall::Probe { port } => reply(self.probe(port)?),
             OperatorCall::Grants => reply(self.grants.list()),
             OperatorCall::Revoke { id } => reply(
                 self.grants.revoke(&id, |grant| self.record.act(Kind::Grant, "revoked", peer.uid, grant))?,
@@ -73,7 +77,9 @@ impl Supervisor {
                     .try_for_each(|item| self.record.act(Kind::Quarantine, "released", peer.uid, item))?;
                 reply(items)
             }
-            OperatorCall::SecretSet { name, value } => reply(self.set_secret(name, value, peer)?),
+            OperatorCall::SecretSet { name, value, hosts } => {
+                reply(self.set_secret(name, value, hosts, peer)?)
+            }
             OperatorCall::Secrets => reply(self.secrets.list()),
             OperatorCall::SecretRemove { name } => reply(self.remove_secret(&name, peer)?),
             OperatorCall::LedgerList { limit, filter, after } => {
@@ -148,6 +154,7 @@ impl Supervisor {
                     uptime_secs: self.started.elapsed().as_secs(),
                     mode: policy.as_ref().ok().map(|policy| policy.mode),
                     policy_error: policy.err().map(|error| error.0),
+                    airgap: self.network.is_gapped(),
                     sessions: self.sessions.len(),
                     pending: self.gate.waiting().len(),
                     jobs: self.jobs.list(peer, false).len(),

@@ -192,7 +192,7 @@ impl Supervisor {
         let kept =
             self.clients.save().and(self.record.act(Kind::Pairing, "revoked", operator.uid, &pairing.info));
         let _ = fs::remove_file(&pairing.tally);
-        for id in self.gate.ids(|case| case.key.place.client == name) {
+        for id in self.gate.ids(|held| held.case.key.place.client == name) {
             self.close_card(&id, Status::Cancelled, None, Some(REVOKED.into()));
         }
         self.sessions.close_client(name).await;

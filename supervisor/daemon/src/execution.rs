@@ -17,6 +17,7 @@ use tokio::time::Instant;
 
 use crate::admission::Case;
 use crate::afterword::Afterword;
+use crate::network::{self, Tenant};
 use crate::output::Output;
 use crate::record::Ticket;
 use crate::relay::Pace;
@@ -26,8 +27,8 @@ use crate::{Supervisor, spawn};
 pub struct Execution {
     pub case: Rc<Case>,
     pub ticket: Ticket,
-    session: Lease,
-    tag: u64,
+    pub session: Lease,
+    pub tag: u64,
     pub notices: Notices,
     pub stdin: Option<Sender>,
     /// Its stdout, and its stderr unless that goes the same way. Each is dropped at its end.
@@ -38,6 +39,9 @@ pub struct Execution {
     pub output: Output,
     /// When to pass on what the filters hold back, if no more comes.
     pub release_at: Option<Instant>,
+    /// Present if its jail has a door.
+    tenant: Option<Rc<Tenant>>,
+    is_gapped: bool,
     pub pace: Pace,
     pub kept_bytes: u64,
     pub deadline: Option<Instant>,
@@ -75,10 +79,12 @@ impl Execution {
         decided_by: &str,
         streams: Streams,
     ) -> Result<Self> {
-        let secrets = supervisor.secrets.values(&case.request.rights.secrets)?;
+        let mut secrets = supervisor.secrets.values(&case.request.rights.secrets)?;
         let output = Output::new(supervisor, &case, &ticket.id, streams.output, &secrets)?;
         let (tag, mut notices) = session.listen();
-        let spawn::Description { run, code, afterword } = spawn::describe(&case, tag, &secrets)?;
+        let way_out = supervisor.way_out(&case, &ticket.id, &mut secrets).await?;
+        let tenant = way_out.as_ref().map(|way| session.doors.expect(tag, &way.tenant));
+        let spawn::Description { run, code, afterword } = spawn::describe(&case, tag, &secrets, way_out)?;
         let (is_background, mut ours, mut theirs) = (case.request.background, [None, None, None], Vec::new());
         let mut connect = || -> io::Result<()> {
             if run.window.is_none() {
@@ -103,13 +109,16 @@ impl Execution {
             .await?;
         drop(theirs);
 
-        let (enforced, kept_bytes, terminal) = match notices.recv().await {
+        let (mut enforced, kept_bytes, terminal) = match notices.recv().await {
             Some((Notice::Started { enforced, kept_bytes, .. }, mut descriptors)) => {
                 (enforced, kept_bytes, descriptors.pop())
             }
             Some((Notice::Failed(_, error), _)) => return Err(error),
             _ => return Err(session.loss()),
         };
+        let is_gapped = supervisor.network.is_gapped();
+        enforced.extend(is_gapped.then(|| "air-gap".into()));
+        enforced.extend(tenant.as_ref().map(|_| "egress-proxy".into()));
         let watch_all = || {
             let [stdin, stdout, stderr] = match terminal {
                 Some(master) => [Some(master.try_clone()?), Some(master), None],
@@ -138,6 +147,8 @@ impl Execution {
             complaints: (usize::from(outputs[1].is_some()), Vec::new()),
             afterword,
             output,
+            tenant,
+            is_gapped,
             release_at: None,
             pace: Pace::default(),
             interruption: None,
@@ -179,7 +190,8 @@ impl Execution {
         };
         let exit = ExitStatus::from_raw(status);
         outcome.exit_code = exit.code().or(exit.signal().map(|signal| 128 + signal));
-        outcome.hints = [hints, self.output.hints()].concat();
+        let refusals = self.tenant.as_ref().map(|tenant| tenant.take_hints()).unwrap_or_default();
+        outcome.hints = [hints, self.output.hints(), refusals].concat();
         (outcome.status, outcome.reason) = match (self.interruption.clone(), limit) {
             (Some((status, reason)), _) => {
                 outcome.exit_code = if status == Status::TimedOut {
@@ -222,6 +234,9 @@ impl Execution {
             cwd: self.case.request.cwd.clone(),
         };
         match self.session.ask(question).await {
+            Ok(Answer::Hints(hints)) if self.is_gapped => {
+                hints.into_iter().map(network::under_the_gap).collect()
+            }
             Ok(Answer::Hints(hints)) => hints,
             _ => Vec::new(),
         }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use execgate_ledger::Kind;
-use execgate_protocol::{Always, Card, Event, GrantInfo, Outcome, Queued, Status, escape, now_ms};
+use execgate_protocol::{Always, Card, Event, GrantInfo, GrantKind, Outcome, Queued, Status, escape, now_ms};
 use sandbox_profiles::{Error, Result};
 use serde_json::json;
 use tokio::sync::watch;
@@ -43,7 +43,25 @@ pub struct Held {
     /// By the wall clock, which also runs while the machine sleeps.
     expires_ms: Cell<u64>,
     is_attended: Cell<bool>,
-    _session: Lease,
+    /// The card is for a connection, whose command runs already.
+    pub is_connection: bool,
+    _session: Option<Lease>,
+}
+
+impl Held {
+    pub fn is_waiting(&self) -> bool {
+        matches!(*self.state.borrow(), State::Waiting)
+    }
+
+    pub fn is_denied(&self) -> bool {
+        matches!(&*self.state.borrow(), State::Over(outcome) if outcome.status == Status::Denied)
+    }
+
+    /// Waits for the answer to a connection's card. The error is how the card ended instead.
+    pub async fn approval(&self) -> std::result::Result<(), Outcome> {
+        let _ = self.state.subscribe().wait_for(|state| !matches!(state, State::Waiting)).await;
+        if let State::Over(outcome) = &*self.state.borrow() { Err(outcome.clone()) } else { Ok(()) }
+    }
 }
 
 pub enum Waited {
@@ -61,8 +79,8 @@ impl Gate {
         self.0.borrow().len()
     }
 
-    pub fn ids(&self, wanted: impl Fn(&Case) -> bool) -> Vec<String> {
-        self.0.borrow().iter().filter(|held| wanted(&held.case)).map(|held| held.ticket.id.clone()).collect()
+    pub fn ids(&self, wanted: impl Fn(&Held) -> bool) -> Vec<String> {
+        self.0.borrow().iter().filter(|held| wanted(held)).map(|held| held.ticket.id.clone()).collect()
     }
 
     pub fn get(&self, id: &str) -> Option<Rc<Held>> {
@@ -78,7 +96,7 @@ impl Gate {
         let (all, mut turns) = (self.0.borrow(), HashMap::new());
         let mut waiting: Vec<_> = all
             .iter()
-            .filter(|held| matches!(*held.state.borrow(), State::Waiting))
+            .filter(|held| held.is_waiting())
             .map(|held| {
                 let SessionKey { uid, place, .. } = &held.case.key;
                 (
@@ -141,10 +159,29 @@ impl Supervisor {
         case.check_pairing()?;
         self.gate.check_room(&case.key)?;
         let ticket = self.record.open_request(Kind::Request, &case, None)?;
+        Ok(self.put_up(case, ticket, Some(session), policy))
+    }
+
+    /// Puts up a card for the one host in `case`'s rights. `fields` are the connection's in the ledger.
+    pub fn hold_connection(self: &Rc<Self>, case: Case, fields: serde_json::Value) -> Result<Rc<Held>> {
+        self.gate.check_room(&case.key)?;
+        let policy = self.policy()?;
+        let ticket = self.record.open_connection(&case, fields)?;
+        Ok(self.put_up(case, ticket, None, &policy))
+    }
+
+    fn put_up(
+        self: &Rc<Self>,
+        case: Case,
+        ticket: Ticket,
+        session: Option<Lease>,
+        policy: &Policy,
+    ) -> Rc<Held> {
+        let is_connection = session.is_none();
         let granted = self.grants.families(&case.key);
         let grounds = grounds(&case, &granted);
         let (request, families) = (&case.request, grounds.families_on_offer());
-        let card = Card {
+        let mut card = Card {
             id: ticket.id.clone(),
             command: request.command.shown(),
             language: request.command.language().into(),
@@ -176,12 +213,19 @@ impl Supervisor {
                 .then(|| grants::word_exact(&case, "this very command", "this folder")),
             family: families.as_deref().map(|families| grants::word_families(families, "this workspace")),
         };
+        if is_connection {
+            card.manner = vec!["already, and a connection waits for the answer".into()];
+            (card.because, card.findings, card.script_files) = Default::default();
+            (card.exact, card.family) = (Some(grants::word_hosts(&case, "this workspace")), None);
+        }
         self.notifier.announce(&policy.notify, &card);
         let held = Rc::new(Held {
             expires_ms: Cell::new(card.expires_ms),
             lifetime: policy.card_expiry,
             state: watch::Sender::new(State::Waiting),
-            is_attended: Cell::new(false),
+            // No client can take a connection's card up.
+            is_attended: Cell::new(is_connection),
+            is_connection,
             case: Rc::new(case),
             _session: session,
             ticket,
@@ -191,7 +235,7 @@ impl Supervisor {
         self.gate.0.borrow_mut().push(held.clone());
         self.changed.send_replace(());
         tokio::task::spawn_local(self.clone().expire(held.ticket.id.clone(), held.state.subscribe()));
-        Ok(held)
+        held
     }
 
     async fn expire(self: Rc<Self>, id: String, mut state: watch::Receiver<State>) {
@@ -222,14 +266,20 @@ impl Supervisor {
         reason: Option<String>,
     ) -> Option<Outcome> {
         let held = self.gate.remove(id)?;
-        let outcome =
-            self.conclude(&held.ticket, &held.case, held.case.outcome(id, status, decided_by, reason));
+        let mut outcome = held.case.outcome(id, status, decided_by, reason);
+        if held.is_connection {
+            self.record
+                .close_connection(&held.ticket, &json!({ "status": status, "reason": outcome.reason }));
+            self.changed.send_replace(());
+        } else {
+            outcome = self.conclude(&held.ticket, &held.case, outcome);
+        }
         held.state.send_replace(State::Over(outcome.clone()));
         Some(outcome)
     }
 
     pub fn waiting_card(&self, id: &str) -> Result<Rc<Held>> {
-        let held = self.unexpired(id).filter(|held| matches!(*held.state.borrow(), State::Waiting));
+        let held = self.unexpired(id).filter(|held| held.is_waiting());
         held.ok_or_else(|| {
             Error(format!("no request {id} is waiting: it was answered, cancelled or has expired"))
                 .cure("`execgate pending` lists those that are")
@@ -238,7 +288,13 @@ impl Supervisor {
 
     pub fn approve(&self, id: &str, always: Option<Always>, operator: &Peer) -> Result<Option<GrantInfo>> {
         let held = self.waiting_card(id)?;
+        if always.is_some_and(|always| always.kind == GrantKind::Host) && !held.is_connection {
+            return Err(Error("only a connection's card offers a host".into()));
+        }
         let grant = always
+            .map(
+                |always| if held.is_connection { Always { kind: GrantKind::Host, ..always } } else { always },
+            )
             .map(|always| grants::draft(&held.case, &held.card, held.families.as_deref(), always))
             .transpose()?;
         let info = grant.as_ref().map(|grant| grant.info.clone());
@@ -255,6 +311,10 @@ impl Supervisor {
         )?;
         held.expires_ms.set(now_ms() + held.lifetime.as_millis() as u64);
         held.state.send_replace(State::Approved);
+        if held.is_connection {
+            self.gate.remove(id);
+            self.record.close_connection(&held.ticket, &json!({ "status": "approved" }));
+        }
         self.changed.send_replace(());
         Ok(info)
     }
@@ -279,7 +339,7 @@ impl Supervisor {
         }
         let mut state = held.state.subscribe();
         let attend = async {
-            if matches!(*held.state.borrow(), State::Waiting) {
+            if held.is_waiting() {
                 let _ = client.send(&Event::Waiting(Box::new(held.card.clone()))).await;
             }
             client.given_up().await

@@ -82,6 +82,10 @@ pub fn word_exact(case: &Case, command: &str, folder: &str) -> String {
     wording
 }
 
+pub fn word_hosts(case: &Case, workspace: &str) -> String {
+    format!("any command in {workspace} to {}", case.request.rights.worded().join(" and to "))
+}
+
 pub fn word_families(families: &[String], workspace: &str) -> String {
     format!("`{}` with any harmless arguments, in {workspace}", families.join("`, `"))
 }
@@ -93,6 +97,7 @@ pub fn draft(
     Always { kind, lasts }: Always,
 ) -> Result<Grant> {
     let (what, covers) = match (kind, families) {
+        (GrantKind::Host, _) => (word_hosts(case, &card.workspace), case.request.rights.hosts.clone()),
         (GrantKind::Exact, _) if card.exact.is_none() => {
             return Err(Error(
                 "no exact grant is on offer: an `ask` rule covers this request, or it runs code that the screen cannot see".into(),
@@ -146,6 +151,10 @@ impl Grants {
 
     pub fn families(&self, key: &SessionKey) -> Vec<String> {
         self.covered(key, GrantKind::Family)
+    }
+
+    pub fn hosts(&self, key: &SessionKey) -> Vec<String> {
+        self.covered(key, GrantKind::Host)
     }
 
     pub fn has_exact(&self, case: &Case) -> bool {

@@ -57,7 +57,13 @@ impl Helper {
         let (link, far) = Link::pair()?;
         let mut command = Command::new("/proc/self/exe");
         // Its own group keeps a Ctrl-C aimed at `execgate serve` from cutting the orderly stop short.
-        command.arg0("execgated").arg(role).process_group(0).stdin(OwnedFd::from(far)).stdout(Stdio::null());
+        command
+            .arg0("execgated")
+            .arg(role)
+            .env_clear()
+            .process_group(0)
+            .stdin(OwnedFd::from(far))
+            .stdout(Stdio::null());
         Ok(Self { link, process: command.spawn()? })
     }
 }

@@ -8,15 +8,19 @@ use sandbox_profiles::{Error, Result};
 use tokio::sync::{Notify, watch};
 
 use crate::Supervisor;
+use crate::admission::Case;
 use crate::execution::Execution;
 use crate::server::Peer;
+use crate::sessions::Lease;
 
 /// How many ended jobs keep their log.
 const REMEMBERED: usize = 32;
 
 pub struct RunningJob {
     uid: u32,
-    info: watch::Sender<Job>,
+    pub info: watch::Sender<Job>,
+    /// Its request, and its session and tag, while it runs.
+    pub processes: RefCell<Option<(Rc<Case>, Lease, u64)>>,
     pub log: RefCell<Kept>,
     pub kill_order: Notify,
 }
@@ -73,11 +77,13 @@ impl Jobs {
             started_ms: now_ms(),
             status: Status::Running,
             exit_code: None,
+            published: Vec::new(),
         };
         let log = RefCell::new(Kept::new(execution.kept_bytes));
         let job = Rc::new(RunningJob {
             uid: execution.case.peer.uid,
             info: watch::Sender::new(info),
+            processes: RefCell::new(Some((execution.case.clone(), execution.session.clone(), execution.tag))),
             log,
             kill_order: Notify::new(),
         });
@@ -125,6 +131,8 @@ impl Supervisor {
                 execution.log_into(&job, supervisor.recalled(&execution.case.peer)).await;
             }
             let status = execution.interruption.as_ref().map_or(outcome.status, |(status, _)| *status);
+            job.processes.take();
+            supervisor.unpublish(&job);
             job.info.send_modify(|job| (job.status, job.exit_code) = (status, outcome.exit_code));
             supervisor.changed.send_replace(());
             supervisor.last_call.set(std::time::Instant::now());

@@ -16,6 +16,7 @@ mod helpers;
 mod history;
 mod jobs;
 mod lifetime;
+mod network;
 mod notify;
 mod output;
 mod passages;
@@ -61,6 +62,7 @@ struct Supervisor {
     grants: grants::Grants,
     clients: clients::Clients,
     jobs: jobs::Jobs,
+    network: network::Network,
     notifier: notify::Notifier,
     /// Fires when anything on the console's board changes.
     changed: watch::Sender<()>,
@@ -77,6 +79,7 @@ pub fn main(build: &'static str) -> ExitCode {
             startup::start_logging();
             Channel::from_stdin().and_then(|channel| execgate_keeper::launcher::serve(&channel))
         }
+        (Some("proxy"), _) => network::serve_proxy(),
         (Some("screen"), _) => screener::work(),
         (Some(role @ ("detached" | "foreground" | "system")), [_, config, state, run]) => {
             let layout = Layout { config: config.into(), state: state.into(), run: run.into() };

@@ -77,6 +77,7 @@ pub async fn live(supervisor: &Rc<Supervisor>, stop_signal: impl Future<Output =
     tokio::time::sleep(Duration::ZERO).await;
     let _ = tokio::time::timeout(WINDING_DOWN, supervisor.stopping.closed()).await;
     supervisor.sessions.close_all().await;
+    supervisor.stop_proxy().await;
     supervisor.record.pay().unwrap_or_else(|error| tracing::error!("{error}"));
     supervisor.publish_head().await;
 }
@@ -86,6 +87,7 @@ async fn retire_idle(supervisor: &Supervisor) {
         let idle = supervisor.policy().map_or(DEFAULT_IDLE, |policy| policy.idle);
         tokio::time::sleep((idle / 4).min(Duration::from_secs(60))).await;
         supervisor.sessions.close_idle(idle);
+        supervisor.retire_proxy();
         // `live` itself holds one receiver.
         if !supervisor.system && supervisor.is_idle(1) && supervisor.last_call.get().elapsed() >= idle {
             return;

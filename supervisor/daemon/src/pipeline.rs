@@ -32,14 +32,13 @@ impl Supervisor {
         peer: &Peer,
     ) -> Result<Outcome> {
         let policy = self.policy()?;
-        let mut case = Case { has_stdin: streams.stdin, ..Case::admit(request, peer, &policy)? };
+        let mut case = Case { has_stdin: streams.stdin, ..self.admit(request, peer, &policy)? };
         case.complete_environment(client).await?;
         let _turn = self.turn_of_key(&case, client).await?;
         if let Some(first) = self.first_with_key(&case).await? {
             return self.resume(first, streams, client, peer).await;
         }
         peer.pairing.iter().try_for_each(|pairing| pairing.spend())?;
-        self.secrets.values(&case.request.rights.secrets)?;
         let session = self.session(&case.key, peer, &case.profile).await?;
         self.screen(&mut case, &session, !yes).await?;
         let decided_by = match self.decide(&mut case, &session, yes).await? {
@@ -62,7 +61,7 @@ impl Supervisor {
     }
 
     pub async fn check(self: &Rc<Self>, request: Request, peer: &Peer) -> Result<Checked> {
-        let mut case = Case::admit(request, peer, &*self.policy()?)?;
+        let mut case = self.admit(request, peer, &*self.policy()?)?;
         let session = self.session(&case.key, peer, &case.profile).await?;
         self.screen(&mut case, &session, true).await?;
         let decision = match self.decide(&mut case, &session, false).await? {
@@ -106,7 +105,12 @@ impl Supervisor {
             .any(|text| str::from_utf8(&text.0).is_err())
             .then(|| "it is not UTF-8".to_owned());
         if matters && doubt.is_none() && needs != Needs::default() {
-            let setup = execgate_keeper::Setup { view: true, rights: Default::default(), ..case.setup() };
+            let setup = execgate_keeper::Setup {
+                view: true,
+                rights: Default::default(),
+                has_standing_door: false,
+                ..case.setup()
+            };
             let answer =
                 session.ask(Question::IsPlain { needs, setup, cwd: case.request.cwd.clone() }).await?;
             let Answer::Doubt(found) = answer else {
@@ -126,7 +130,7 @@ impl Supervisor {
 
     async fn decide(&self, case: &mut Case, session: &Session, yes: bool) -> Result<Decision> {
         let families = self.grants.families(&case.key);
-        match grounds(case, &families).decide() {
+        match self.objection_of_the_gap(case).unwrap_or_else(|| grounds(case, &families).decide()) {
             Decision::Ask if yes => Ok(Decision::Run("yes")),
             Decision::Ask => {
                 case.digests = digests(case, session).await?;
@@ -176,9 +180,8 @@ impl Supervisor {
         apply_rules(&mut verdict, &policy.rules, &case.script().source);
         let mode = mode_for(case.request.mode, &case.peer, &policy)
             .or_else(|_| mode_for(None, &case.peer, &policy))?;
-        if let Decision::Block(by, reason) =
-            (Grounds { mode, verdict: &verdict, ..grounds(case, &[]) }).decide()
-        {
+        let decide = || (Grounds { mode, verdict: &verdict, ..grounds(case, &[]) }).decide();
+        if let Decision::Block(by, reason) = self.objection_of_the_gap(case).unwrap_or_else(decide) {
             return Ok(Some((by, reason)));
         }
         let is_same_profile = policy

@@ -16,6 +16,8 @@ use sandbox_profiles::profile::Size;
 use sandbox_profiles::{Error, Profile, Result, Step};
 use serde::Deserialize;
 
+use crate::network;
+
 const FORMAT: u32 = 1;
 const MAX_SIZE: u64 = 1 << 20;
 const MAX_STORED_OUTPUT: Size = Size(16 << 20);
@@ -36,6 +38,19 @@ struct Written {
     profiles: BTreeMap<String, Profile>,
     output: OutputPolicy,
     ledger: LedgerPolicy,
+    airgap: bool,
+    network: NetworkPolicy,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct NetworkPolicy {
+    /// A company's proxy. Empty means none, whatever the environment says.
+    pub upstream: Option<String>,
+    /// The hosts that are reached without it.
+    pub direct: Option<Vec<String>>,
+    /// A PEM file of roots to trust besides the system's.
+    pub certificates: Option<PathBuf>,
 }
 
 #[derive(Deserialize)]
@@ -79,6 +94,8 @@ pub struct Policy {
     pub profiles: BTreeMap<String, Rc<Profile>>,
     pub output: OutputPolicy,
     pub ledger: LedgerPolicy,
+    pub airgap: bool,
+    pub network: NetworkPolicy,
 }
 
 impl Policy {
@@ -91,6 +108,13 @@ impl Policy {
         if written.ledger.output > MAX_STORED_OUTPUT {
             return Err(format!("`ledger.output` can be at most {MAX_STORED_OUTPUT}"));
         }
+        for profile in written.profiles.values() {
+            network::check_doors(&profile.hosts, &profile.ports).map_err(|error| error.0)?;
+        }
+        let mut upstream = written.network.upstream.iter().filter(|url| !url.is_empty());
+        upstream
+            .try_for_each(|url| execgate_egress::check_upstream(url))
+            .map_err(|why| format!("`network.upstream`: {why}"))?;
         let base = Profile::built_in()
             .extended(written.profiles.get(DEFAULT_PROFILE).unwrap_or(&Profile::default()));
         let mut profiles = BTreeMap::from([(DEFAULT_PROFILE.to_owned(), Rc::new(base.clone()))]);
@@ -112,6 +136,8 @@ impl Policy {
             profiles,
             output: written.output,
             ledger: written.ledger,
+            airgap: written.airgap,
+            network: written.network,
         };
         policy.profile(None).map_err(|error| error.0)?;
         Ok(policy)
@@ -191,7 +217,11 @@ impl PolicyFile {
 
 impl crate::Supervisor {
     pub fn policy(&self) -> Result<Rc<Policy>> {
-        self.policy.current(|text| self.record.policy(text))
+        let policy = self.policy.current(|text| self.record.policy(text))?;
+        if policy.airgap {
+            self.close_the_gap()?;
+        }
+        Ok(policy)
     }
 }
 

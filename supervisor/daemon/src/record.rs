@@ -163,7 +163,7 @@ impl Record {
 
     pub fn open_request(&self, kind: Kind, case: &Case, decided_by: Option<&str>) -> Result<Ticket> {
         self.pay()?;
-        let id = format!("{}{}", self.ledger.borrow().next_seq(), random_letters(3));
+        let id = self.next_id();
         let (request, place) = (&case.request, &case.request.place);
         let opened = Opened {
             id: &id,
@@ -188,6 +188,35 @@ impl Record {
         let subject =
             self.write(kind, None, &encode(&opened), Extras { output: &[], name: name.as_deref() })?;
         Ok(Ticket { id, subject })
+    }
+
+    /// Opens the record of a connection that a process of `case`'s jail makes or is offered.
+    pub fn open_connection(&self, case: &Case, mut fields: serde_json::Value) -> Result<Ticket> {
+        self.pay()?;
+        let (id, place) = (self.next_id(), &case.request.place);
+        for (name, text) in [
+            ("id", &id),
+            ("client", &place.client),
+            ("session", &place.session),
+            ("workspace", &place.workspace),
+        ] {
+            fields[name] = text.clone().into();
+        }
+        fields["uid"] = case.peer.uid.into();
+        Ok(Ticket { subject: self.write(Kind::Connection, None, &encode(&fields), Extras::default())?, id })
+    }
+
+    pub fn close_connection(&self, ticket: &Ticket, fields: &serde_json::Value) {
+        self.owed.borrow_mut().push_back(Owed {
+            subject: ticket.subject,
+            payload: encode(fields),
+            output: Vec::new(),
+        });
+        self.pay().unwrap_or_else(|error| tracing::error!(ticket.id, "{error}"));
+    }
+
+    fn next_id(&self) -> String {
+        format!("{}{}", self.ledger.borrow().next_seq(), random_letters(3))
     }
 
     pub fn add(&self, kind: Kind, ticket: &Ticket, payload: &impl Serialize) -> Result<()> {

@@ -86,7 +86,12 @@ impl Supervisor {
         client: &Connection,
         peer: &Peer,
     ) -> Result<Outcome> {
-        let fields = [("id", json!(id)), ("uid", json!(peer.uid)), ("client", json!(peer.client(name)))];
+        let fields = [
+            ("id", json!(id)),
+            ("uid", json!(peer.uid)),
+            ("client", json!(peer.client(name))),
+            ("kind", json!("request")),
+        ];
         let is_own =
             |Recorded(row, _): &Recorded| fields.iter().all(|(name, value)| row.get(*name) == Some(value));
         let recorded = self.recorded(id.into()).await.ok().filter(is_own);

@@ -79,7 +79,7 @@ pub fn work() -> io::Result<()> {
     rustix::stdio::dup2_stderr(io::stdout())?;
     rustix::thread::set_name(c"execgate-screen")?;
     execgate_screen::warm_up();
-    sandbox_profiles::confine_worker(MEMORY).map_err(io::Error::other)?;
+    sandbox_profiles::helpers::confine_worker(MEMORY).map_err(io::Error::other)?;
     while let Ok((script, _)) = supervisor.receive() {
         supervisor.send(&execgate_screen::screen(&script), &[])?;
     }

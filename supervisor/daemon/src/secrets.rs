@@ -1,4 +1,5 @@
-//! The keystore, `secrets.json`. A value leaves it only for the environment of a request that was given it.
+//! The keystore, `secrets.json`. A value leaves it only for a request that was given it: for its
+//! environment, or for the proxy if it is bound to a host.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -10,9 +11,9 @@ use execgate_protocol::{SecretInfo, Text, now_ms};
 use sandbox_profiles::{Error, Result, environment};
 use serde::{Deserialize, Serialize};
 
-use crate::Supervisor;
 use crate::saved::{self, Sealed};
 use crate::server::Peer;
+use crate::{Supervisor, network};
 
 const FORMAT: u32 = 1;
 /// A shorter value would be redacted all over ordinary output.
@@ -25,6 +26,8 @@ const RESERVED: [&str; 5] = ["LD_*", "BASH*", "ENV", "PWD", "GIT_CONFIG*"];
 struct Secret {
     value: Text,
     set_ms: u64,
+    #[serde(default)]
+    hosts: Vec<String>,
 }
 
 type All = BTreeMap<String, Secret>;
@@ -62,7 +65,11 @@ impl Secrets {
         self.all
             .borrow()
             .iter()
-            .map(|(name, secret)| SecretInfo { name: name.clone(), set_ms: secret.set_ms })
+            .map(|(name, secret)| SecretInfo {
+                name: name.clone(),
+                set_ms: secret.set_ms,
+                hosts: secret.hosts.clone(),
+            })
             .collect()
     }
 
@@ -73,6 +80,11 @@ impl Secrets {
             .iter()
             .map(|name| Ok((name.clone(), all.get(name).ok_or_else(|| unknown(name))?.value.0.clone())))
             .collect()
+    }
+
+    /// The hosts that a secret is bound to.
+    pub fn hosts(&self, name: &str) -> Result<Vec<String>> {
+        Ok(self.all.borrow().get(name).ok_or_else(|| unknown(name))?.hosts.clone())
     }
 
     fn change(&self, change: impl FnOnce(&mut All)) -> Result<()> {
@@ -86,7 +98,14 @@ impl Secrets {
 }
 
 impl Supervisor {
-    pub fn set_secret(&self, name: String, value: Text, operator: &Peer) -> Result<SecretInfo> {
+    pub fn set_secret(
+        &self,
+        name: String,
+        value: Text,
+        hosts: Vec<String>,
+        operator: &Peer,
+    ) -> Result<SecretInfo> {
+        let hosts = network::check_doors(&hosts, &[])?;
         let is_name = (1..=128).contains(&name.len())
             && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
             && !name.starts_with(|c: char| c.is_ascii_digit());
@@ -98,12 +117,15 @@ impl Supervisor {
             "its value must have from 4 bytes to 64 KiB"
         } else if value.0.contains(&0) {
             "its value holds a NUL byte. If it is from a file, save that as UTF-8"
+        } else if !hosts.is_empty() && value.0.iter().any(u8::is_ascii_control) {
+            "the proxy puts it into a header, so it cannot hold a line break or another control character"
         } else if self.secrets.all.borrow().len() >= MAX_SECRETS {
             "1000 are stored already"
         } else {
-            let info = SecretInfo { name: name.clone(), set_ms: now_ms() };
+            let info = SecretInfo { name: name.clone(), set_ms: now_ms(), hosts: hosts.clone() };
             self.record.act(Kind::Secret, "set", operator.uid, &info)?;
-            self.secrets.change(|all| drop(all.insert(name, Secret { value, set_ms: info.set_ms })))?;
+            self.secrets
+                .change(|all| drop(all.insert(name, Secret { value, set_ms: info.set_ms, hosts })))?;
             return Ok(info);
         };
         Err(Error(format!("cannot store that secret: {fault}")))

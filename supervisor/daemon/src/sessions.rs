@@ -15,6 +15,7 @@ use tokio::sync::{Mutex, mpsc, watch};
 
 use crate::Supervisor;
 use crate::helpers::{Helper, Link};
+use crate::network::Doors;
 use crate::server::Peer;
 
 /// For each user. Past this, the session that has been idle longest makes room.
@@ -43,6 +44,7 @@ pub struct Session {
     last_used: Cell<Instant>,
     /// Held while a script is screened, so that one session cannot occupy every worker.
     pub screening: Mutex<()>,
+    pub doors: Doors,
 }
 
 impl Session {
@@ -76,10 +78,14 @@ impl Session {
     }
 
     pub async fn ask(&self, question: Question) -> Result<Answer> {
+        self.ask_for_descriptors(question).await.map(|(answer, _)| answer)
+    }
+
+    pub async fn ask_for_descriptors(&self, question: Question) -> Result<(Answer, Vec<OwnedFd>)> {
         let (number, mut notices) = self.listen();
-        self.order(&Order::Ask(number, question), &[]).await?;
+        self.order(&Order::Ask(number, Box::new(question)), &[]).await?;
         match notices.recv().await {
-            Some((Notice::Answer(_, answer), _)) => answer,
+            Some((Notice::Answer(_, answer), descriptors)) => Ok((answer?, descriptors)),
             _ => Err(self.loss()),
         }
     }
@@ -126,15 +132,19 @@ impl Sessions {
         self.open.borrow().len()
     }
 
-    async fn launch(&self, launch: &Launch, channel: BorrowedFd<'_>) -> Result<()> {
+    /// Returns false if the launcher is gone, and `may_restart` is not set.
+    async fn launch(&self, launch: &Launch, channel: BorrowedFd<'_>, may_restart: bool) -> Result<bool> {
         let mut launcher = self.launcher.lock().await;
         if let Some(running) = &*launcher
             && running.link.send(launch, &[channel]).await.is_ok()
         {
-            return Ok(());
+            return Ok(true);
+        }
+        if !may_restart {
+            return Ok(false);
         }
         let started = launcher.insert(Helper::start("launcher").step("start the launcher")?);
-        started.link.send(launch, &[channel]).await.step("reach the launcher")
+        started.link.send(launch, &[channel]).await.step("reach the launcher").map(|()| true)
     }
 
     /// The map and the task that reads its notices hold a session; any other holder is a lease.
@@ -230,6 +240,7 @@ impl Supervisor {
             ended: watch::Sender::new(None),
             last_used: Cell::new(Instant::now()),
             screening: Mutex::new(()),
+            doors: Doors::default(),
         });
         self.sessions.open.borrow_mut().insert(key.clone(), session.clone());
         tokio::task::spawn_local(self.clone().hear(key.clone(), session.clone()));
@@ -262,7 +273,13 @@ impl Supervisor {
             .map(Into::into)
             .to_vec(),
         };
-        self.sessions.launch(&launch, far.as_fd()).await?;
+        // A new launcher would inherit the air-gap's filter, and its jails would have no loopback.
+        if !self.sessions.launch(&launch, far.as_fd(), !self.network.is_gapped()).await? {
+            self.begin_stop();
+            return Err(
+                Error("the launcher was killed, so the supervisor is starting over".into()).cure("Ask again")
+            );
+        }
         Ok(session)
     }
 
@@ -275,6 +292,10 @@ impl Supervisor {
                 Notice::Ended(tag, ended) => (*tag, !ended.left_job),
                 Notice::Answer(number, _) | Notice::Failed(number, _) | Notice::JobEnded(number) => {
                     (*number, true)
+                }
+                Notice::Door { .. } | Notice::Entrance { .. } | Notice::DoorGone(_) => {
+                    self.hear_of_door(&session.doors, &notice, descriptors);
+                    continue;
                 }
                 Notice::Quarantined(item) => {
                     self.record
@@ -296,6 +317,7 @@ impl Supervisor {
         }
         session.ended.send_replace(Some(fatal.unwrap_or_else(|| session.loss())));
         session.listeners.borrow_mut().clear();
+        self.close_doors(&session.doors);
         self.sessions.open.borrow_mut().retain(|_, open| !Rc::ptr_eq(open, &session));
         self.grants.end_session(&key);
     }

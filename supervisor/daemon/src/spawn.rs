@@ -11,6 +11,7 @@ use sandbox_profiles::{Result, Spawn, Step};
 
 use crate::admission::Case;
 use crate::afterword::Afterword;
+use crate::network::WayOut;
 
 pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// The kernel's limit on one argument, with its final NUL. Longer code travels on descriptor 3.
@@ -37,7 +38,12 @@ pub struct Description<'a> {
     pub afterword: Option<Afterword>,
 }
 
-pub fn describe<'a>(case: &'a Case, tag: u64, secrets: &[(String, Vec<u8>)]) -> Result<Description<'a>> {
+pub fn describe<'a>(
+    case: &'a Case,
+    tag: u64,
+    secrets: &[(String, Vec<u8>)],
+    way_out: Option<WayOut>,
+) -> Result<Description<'a>> {
     let request = &case.request;
     let blank = || memory_file(&[]).step("make a memory file");
     let (mut afterword, mut builtin) = (None, None);
@@ -89,6 +95,8 @@ pub fn describe<'a>(case: &'a Case, tag: u64, secrets: &[(String, Vec<u8>)]) -> 
     let mut env: BTreeMap<&str, &[u8]> = passed.map(|(name, value)| (&**name, &*value.0)).collect();
     env.entry("PATH").or_insert(DEFAULT_PATH.as_bytes());
     env.extend([("HOME", request.place.home.as_bytes()), ("PWD", request.cwd.as_bytes())]);
+    let (variables, files) = way_out.map(|way| (way.variables, way.files)).unwrap_or_default();
+    env.extend(variables.iter().map(|(name, value)| (&**name, value.as_bytes())));
     env.extend(secrets.iter().map(|(name, value)| (&**name, &**value)));
     if let Some(Afterword::Folder(_)) = afterword {
         env.insert("BASH_ENV", b"/dev/fd/3");
@@ -109,7 +117,7 @@ pub fn describe<'a>(case: &'a Case, tag: u64, secrets: &[(String, Vec<u8>)]) -> 
     };
     let window = request.terminal.map(|window| (window.rows, window.columns));
     Ok(Description {
-        run: Run { spawn, setup: case.setup(), runner, window, is_planned: case.is_planned },
+        run: Run { spawn, setup: case.setup(), runner, files, window, is_planned: case.is_planned },
         code,
         afterword,
     })

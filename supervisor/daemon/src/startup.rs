@@ -40,7 +40,7 @@ pub fn serve(layout: Layout, build: &'static str, detached: bool, system: bool) 
     ExitCode::from(125)
 }
 
-/// The starter has cleared the environment.
+/// The starter has cleared the environment, but for what names a company's proxy.
 fn leave_starter_behind(detached: bool) -> io::Result<()> {
     sys::close_inherited(&[])?;
     sys::reset_signals();
@@ -88,6 +88,7 @@ fn run(layout: Layout, build: &'static str, detached: bool, system: bool) -> Res
             clients: crate::clients::Clients::open(&layout.state)?,
             gate: Default::default(),
             jobs: Default::default(),
+            network: Default::default(),
             notifier: Default::default(),
             changed: watch::Sender::new(()),
             stopping: watch::Sender::new(false),

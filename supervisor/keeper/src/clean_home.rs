@@ -1,18 +1,19 @@
-//! The home of a request that holds a secret. It has the workspace's caches, and none of the start-up files that an
-//! earlier command could have planted. It is that one request's, and so is the jail that is built around it.
+//! The home of a request that holds a secret or a door. It has the workspace's caches, and none of the start-up files
+//! that an earlier command could have planted. It is that one request's, and so is the jail that is built around it.
 
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, Mode, OFlags};
+use rustix::fs::{CWD, Dir, Mode, OFlags, RenameFlags};
 use sandbox_profiles::Plan;
 use sandbox_profiles::plan::{Access, Mount};
 
 use crate::stage;
 
 const HOMES: &str = "clean-homes";
+const MAX_DEPTH: usize = 64;
 /// Downloads, which no tool reads as settings.
 const CACHES: [&str; 10] = [
     ".cache",
@@ -33,11 +34,13 @@ pub struct CleanHome {
     folder: PathBuf,
     /// Tells it from one that a killed keeper left.
     _lock: File,
+    /// What was installed in it moves to the lasting home. A secret could have been written anywhere.
+    is_inherited: bool,
 }
 
 impl CleanHome {
     /// Makes one, and puts it into `plan` at `home`.
-    pub fn replace(plan: &mut Plan, home: &Path) -> io::Result<Self> {
+    pub fn replace(plan: &mut Plan, home: &Path, is_inherited: bool) -> io::Result<Self> {
         stage::make_folder(HOMES, 0o700)?;
         let turn = File::open(HOMES)?;
         turn.lock()?;
@@ -61,13 +64,37 @@ impl CleanHome {
                 plan.mounts.insert(home.join(cache), Mount::Own(lasting, Access::Write));
             }
         }
-        Ok(Self { folder, _lock: lock })
+        Ok(Self { folder, _lock: lock, is_inherited })
     }
 }
 
 impl Drop for CleanHome {
     fn drop(&mut self) {
+        if self.is_inherited
+            && let (Ok(from), Ok(into)) = (make_through_no_link(&self.folder), enter(CWD, stage::HOME))
+        {
+            merge(&from, &into, 0);
+        }
         let _ = fs::remove_dir_all(&self.folder);
+    }
+}
+
+/// Moves all that is in `from`, through no link. A file replaces an older one, except at the top: those are the
+/// start-up files, which the command did not see and so could not add to.
+fn merge(from: &OwnedFd, into: &OwnedFd, depth: usize) {
+    let names = Dir::read_from(from)
+        .into_iter()
+        .flatten()
+        .map_while(Result::ok)
+        .map(|entry| entry.file_name().to_owned());
+    for name in names.filter(|name| ![c".", c".."].contains(&&**name)).collect::<Vec<_>>() {
+        match (enter(from, &name), enter(into, &name)) {
+            (Ok(from), Ok(into)) if depth < MAX_DEPTH => merge(&from, &into, depth + 1),
+            _ => {
+                let flags = if depth == 0 { RenameFlags::NOREPLACE } else { RenameFlags::empty() };
+                let _ = rustix::fs::renameat_with(from, &name, into, &name, flags);
+            }
+        }
     }
 }
 

@@ -10,6 +10,7 @@ use sandbox_profiles::Plan;
 use sandbox_profiles::plan::{Access, Mount};
 
 use crate::guard::covers::{Covers, Kind};
+use crate::offline;
 use crate::resolve::{Facts, is_beneath, resolve};
 use crate::site::Site;
 
@@ -223,7 +224,7 @@ impl Scene<'_> {
 
     fn about_kernel(&self, line: &str) -> Option<Hint> {
         if has(line, &OFFLINE) && !has(line, &["localhost", "127.0.", "::1"]) {
-            return Some(Hint::new("no-network", "The jail has no network, only a loopback of its own."));
+            return Some(offline::hint(line, self.command, self.plan.door.is_some()));
         }
         let is_set_id = |word: &str| {
             word.contains("+s")

@@ -33,7 +33,9 @@ pub struct Kept {
     pub has_rights: bool,
     /// It has had every cover put in once.
     is_covered: bool,
-    /// Present if no other request may use the jail. It is dropped after the jail is.
+    /// The supervisor has its listeners.
+    pub has_open_door: bool,
+    /// Present if no other request may use the jail.
     clean_home: Option<CleanHome>,
 }
 
@@ -43,6 +45,8 @@ pub struct Jails {
     pub all: Vec<Kept>,
     /// Reports that arrived while the keeper waited for a helper.
     pub deferred: VecDeque<(u64, Report)>,
+    /// The jails with a door that have gone, of which the supervisor is yet to hear.
+    pub closed_doors: Vec<u64>,
     started: u64,
 }
 
@@ -55,7 +59,14 @@ impl Jails {
 
     pub fn add(&mut self, jail: Jail, has_rights: bool, clean_home: Option<CleanHome>) -> u64 {
         self.started += 1;
-        self.all.push(Kept { id: self.started, jail, has_rights, is_covered: false, clean_home });
+        self.all.push(Kept {
+            id: self.started,
+            jail,
+            has_rights,
+            is_covered: false,
+            has_open_door: false,
+            clean_home,
+        });
         self.started
     }
 
@@ -83,16 +94,22 @@ impl Jails {
         let Some(index) = self.all.iter().position(|kept| kept.id == id) else { return };
         let mut gone = self.all.remove(index);
         let (plan, made) = (gone.jail.plan.clone(), std::mem::take(&mut gone.jail.made));
-        let had_rights = gone.has_rights;
+        let (had_rights, clean_home) = (gone.has_rights, gone.clean_home.take());
+        self.closed_doors.extend(gone.has_open_door.then_some(id));
         drop(gone);
         // An empty mount point left in the lasting home would pass for the file that a right once showed.
         for path in made.iter().rev().filter(|_| had_rights) {
-            match self.all.iter_mut().find(|kept| kept.jail.plan.mounts.keys().any(|at| at.starts_with(path)))
-            {
+            let home = |plan: &Plan| plan.mount_of(path.parent()?).map(|(_, mount)| mount.clone());
+            let needs_it = |kept: &&mut Kept| {
+                home(&kept.jail.plan) == home(&plan)
+                    && kept.jail.plan.mounts.keys().any(|at| at.starts_with(path))
+            };
+            match self.all.iter_mut().find(needs_it) {
                 Some(heir) => heir.jail.made.insert(0, path.clone()),
                 None => drop(remove_mount_point(&plan, path)),
             }
         }
+        drop(clean_home);
     }
 
     pub fn uncover(&mut self, covers: &mut Covers) {

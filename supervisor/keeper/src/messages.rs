@@ -28,6 +28,8 @@ pub struct Launch {
 pub struct Setup {
     pub view: bool,
     pub rights: Rights,
+    /// The profile or a grant gives it a door, whatever its rights.
+    pub has_standing_door: bool,
     /// `PATH`, and the variables that locate toolchains and git's settings.
     pub variables: BTreeMap<String, String>,
 }
@@ -41,7 +43,7 @@ pub enum Order {
     /// Ends every process with this tag.
     Kill(u64),
     /// The number comes back with the answer.
-    Ask(u64, Question),
+    Ask(u64, Box<Question>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -51,6 +53,8 @@ pub struct Run {
     pub runner: Runner,
     /// `IsPlain` has just been asked for this request, so its plan is up to date.
     pub is_planned: bool,
+    /// Files for the jail to read in `SETTINGS`, by name.
+    pub files: Vec<(String, Vec<u8>)>,
     /// Rows and columns.
     pub window: Option<(u16, u16)>,
 }
@@ -86,6 +90,8 @@ pub enum Question {
         setup: Setup,
         cwd: String,
     },
+    /// Answered with new sockets of the network that the processes with this tag are in.
+    Sockets(u64),
     Quarantine,
     Release(String),
 }
@@ -96,12 +102,25 @@ pub enum Answer {
     Doubt(Option<String>),
     Digests(Vec<String>),
     Hints(Vec<Hint>),
+    Sockets,
     Quarantine(Vec<Quarantined>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Notice {
     Answer(u64, Result<Answer, Error>),
+    /// The command with this tag is about to start in a jail that has a door.
+    Door {
+        jail: u64,
+        tag: u64,
+    },
+    /// Follows a jail's first `Door`. It is sent with the listeners that lead to the proxy, or to this port.
+    Entrance {
+        jail: u64,
+        port: Option<u16>,
+    },
+    /// A jail that had a door is gone.
+    DoorGone(u64),
     /// For a terminal, sent with its master side.
     Started {
         tag: u64,

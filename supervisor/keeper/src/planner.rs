@@ -110,6 +110,10 @@ impl Planner {
         let access = if setup.view { Access::Read } else { Access::Write };
         let mut plan = Plan {
             view: setup.view,
+            door: (!setup.view && (setup.has_standing_door || setup.rights.has_door())).then(|| {
+                let standing = self.profile.ports.iter().filter(|_| setup.has_standing_door);
+                standing.chain(&setup.rights.ports).copied().collect()
+            }),
             limits: self.limits(),
             cgroup_counts_processes: self.cgroup_counts_processes,
             guarded: self.project(),

@@ -27,11 +27,13 @@ pub enum Kind {
     Prune,
     /// The ledger was taken over from an older format.
     Upgrade,
+    /// A connection through the proxy was asked for. An `Outcome` follows.
+    Connection,
 }
 
 impl Kind {
     /// Every kind that this version writes.
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::Request,
         Self::Decision,
         Self::Intent,
@@ -44,6 +46,7 @@ impl Kind {
         Self::Export,
         Self::Prune,
         Self::Upgrade,
+        Self::Connection,
     ];
 
     /// The name that is stored and hashed, so a released one never changes.
@@ -61,6 +64,7 @@ impl Kind {
             Self::Export => "export",
             Self::Prune => "prune",
             Self::Upgrade => "upgrade",
+            Self::Connection => "connection",
         }
     }
 

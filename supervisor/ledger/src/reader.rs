@@ -60,7 +60,7 @@ impl Reader {
     /// The subjects that the entries in `range` conclude, or put up as a card, in that order.
     pub fn settled(&self, range: RangeInclusive<u64>) -> Result<Vec<u64>, Error> {
         self.select(
-            "SELECT subject FROM entries WHERE seq BETWEEN ? AND ? AND (kind = 'outcome' OR (subject = seq AND kind <> 'intent'))
+            "SELECT subject FROM entries WHERE seq BETWEEN ? AND ? AND (kind = 'outcome' OR (subject = seq AND kind NOT IN ('intent', 'connection')))
              GROUP BY subject ORDER BY max(seq)",
             [key(*range.start()), key(*range.end())],
         )

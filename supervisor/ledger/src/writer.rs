@@ -175,10 +175,10 @@ impl Ledger {
     pub fn unfinished(&self) -> Result<Vec<Unfinished>, Error> {
         // The chain does not cover `unfinished`, so it only says where to look.
         const QUERY: &str = "
-            SELECT first.seq, first.kind = 'intent' OR EXISTS (
+            SELECT first.seq, first.kind <> 'request' OR EXISTS (
                 SELECT 1 FROM entries WHERE subject = first.seq AND subject <> seq AND kind = 'intent')
             FROM unfinished CROSS JOIN entries AS first ON first.seq = unfinished.subject
-            WHERE first.seq > 0 AND first.subject = first.seq AND first.kind IN ('request', 'intent')
+            WHERE first.seq > 0 AND first.subject = first.seq AND first.kind IN ('request', 'intent', 'connection')
             AND NOT EXISTS (
                 SELECT 1 FROM entries WHERE subject = first.seq AND subject <> seq AND kind = 'outcome')
             ORDER BY unfinished.subject";
@@ -261,7 +261,9 @@ impl Record<'_> {
             connection.prepare_cached("INSERT INTO names VALUES (?, ?)")?.execute((name, seq))?;
         }
         let bookkeeping = match self.kind {
-            Kind::Request | Kind::Intent if subject == seq => "INSERT OR IGNORE INTO unfinished VALUES (?)",
+            Kind::Request | Kind::Intent | Kind::Connection if subject == seq => {
+                "INSERT OR IGNORE INTO unfinished VALUES (?)"
+            }
             Kind::Outcome => "DELETE FROM unfinished WHERE subject = ?",
             _ => return Ok(()),
         };

@@ -130,6 +130,9 @@ pub struct Job {
     /// `running` while any of its processes lives.
     pub status: Status,
     pub exit_code: Option<i32>,
+    /// The ports of the host's loopback that lead to it.
+    #[serde(default)]
+    pub published: Vec<u16>,
 }
 
 /// The reply to `Status`.
@@ -142,6 +145,8 @@ pub struct Overview {
     /// Absent while the policy is broken.
     pub mode: Option<Mode>,
     pub policy_error: Option<String>,
+    #[serde(default)]
+    pub airgap: bool,
     pub sessions: usize,
     pub pending: usize,
     pub jobs: usize,

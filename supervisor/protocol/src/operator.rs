@@ -27,6 +27,17 @@ pub enum OperatorCall {
         id: String,
         reason: Option<String>,
     },
+    /// Replies with the port of the host's loopback that leads to a job's `inner_port`.
+    Publish {
+        id: String,
+        port: u16,
+        inner_port: u16,
+    },
+    /// Replies with why the supervisor cannot connect to this port of the loopback, or with null. It tries only under
+    /// the air-gap.
+    Probe {
+        port: u16,
+    },
     Grants,
     Revoke {
         id: String,
@@ -51,6 +62,7 @@ pub enum OperatorCall {
     SecretSet {
         name: String,
         value: Text,
+        hosts: Vec<String>,
     },
     Secrets,
     SecretRemove {
@@ -90,6 +102,8 @@ pub struct Always {
 pub enum GrantKind {
     Exact,
     Family,
+    /// Connections to one host and port.
+    Host,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -188,4 +202,6 @@ pub struct Rows {
 pub struct SecretInfo {
     pub name: String,
     pub set_ms: u64,
+    /// If there are any, the proxy sends it to these, and a command gets only a stand-in.
+    pub hosts: Vec<String>,
 }

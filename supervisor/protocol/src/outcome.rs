@@ -32,7 +32,7 @@ pub struct Outcome {
     pub exit_code: Option<i32>,
     pub class: Option<Class>,
     pub labels: Vec<String>,
-    /// `screen`, `mode`, `rule`, `grant`, `yes` or `operator`.
+    /// `screen`, `mode`, `rule`, `grant`, `yes`, `operator` or `airgap`.
     pub decided_by: Option<String>,
     pub reason: Option<String>,
     /// The layers and limits that were in force.

@@ -178,6 +178,8 @@ pub enum RightKind {
     Read,
     Write,
     Secret,
+    Host,
+    Port,
 }
 
 impl std::fmt::Display for RightKind {
@@ -194,17 +196,29 @@ pub struct Rights {
     pub write: Vec<String>,
     /// Stored secrets, each of which becomes the variable of its name.
     pub secrets: Vec<String>,
+    /// `HOST[:PORT]` or `*.DOMAIN[:PORT]`. With no port, that is 80 and 443.
+    pub hosts: Vec<String>,
+    /// Of the host's loopback.
+    pub ports: Vec<u16>,
 }
 
 impl Rights {
     /// Each right, with what it names.
-    pub fn each(&self) -> impl Iterator<Item = (RightKind, &String)> {
+    pub fn each(&self) -> impl Iterator<Item = (RightKind, String)> {
         let lists = [
             (RightKind::Read, &self.read),
             (RightKind::Write, &self.write),
             (RightKind::Secret, &self.secrets),
+            (RightKind::Host, &self.hosts),
         ];
-        lists.into_iter().flat_map(|(kind, list)| list.iter().map(move |name| (kind, name)))
+        let named =
+            lists.into_iter().flat_map(|(kind, list)| list.iter().map(move |name| (kind, name.clone())));
+        named.chain(self.ports.iter().map(|port| (RightKind::Port, port.to_string())))
+    }
+
+    /// Whether it asks for any way to the network.
+    pub fn has_door(&self) -> bool {
+        !self.hosts.is_empty() || !self.ports.is_empty()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -213,10 +227,12 @@ impl Rights {
 
     /// Each right in words.
     pub fn worded(&self) -> Vec<String> {
-        let word = |(kind, name): (RightKind, &String)| match kind {
-            RightKind::Read => format!("read {}", quote(name)),
-            RightKind::Write => format!("read and write {}", quote(name)),
-            RightKind::Secret => format!("use the secret {}", quote(name)),
+        let word = |(kind, name): (RightKind, String)| match kind {
+            RightKind::Read => format!("read {}", quote(&name)),
+            RightKind::Write => format!("read and write {}", quote(&name)),
+            RightKind::Secret => format!("use the secret {}", quote(&name)),
+            RightKind::Host => format!("connect to {name}"),
+            RightKind::Port => format!("connect to port {name} of this machine"),
         };
         self.each().map(word).collect()
     }

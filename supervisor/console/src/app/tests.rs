@@ -49,6 +49,7 @@ impl Desk {
     fn queue(&mut self, ids: &[&str]) {
         let queued = |id: &&str| Queued { id: id.to_string(), class: Class::Act, command: "make".into() };
         let job = Job {
+            published: Vec::new(),
             client: "cli".into(),
             id: "job".into(),
             command: "sleep 9".into(),

@@ -95,7 +95,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App, is_ready: bool) -> (Rect, 
 
 fn grant(card: &Card, always: Always, width: u16) -> Vec<Line<'static>> {
     let offer = match always.kind {
-        GrantKind::Exact => &card.exact,
+        GrantKind::Exact | GrantKind::Host => &card.exact,
         GrantKind::Family => &card.family,
     };
     let wording = format!("Allow {}, {}.", offer.as_deref().unwrap_or_default(), always.lasts);

@@ -1,15 +1,15 @@
 //! The keeper's loop. It has one thread, and each wait that is not its poll has a time limit.
 
 mod alarm;
+mod answers;
 mod lifecycle;
 mod snippets;
+mod start;
 mod workspace;
 
 use std::collections::BTreeMap;
-use std::ffi::CString;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -19,8 +19,8 @@ use sandbox_profiles::{Error, Profile, Report, Result, Step, SyscallTable, sys};
 
 use crate::activity::{Activity, Rest};
 use crate::cgroups::Cgroup;
-use crate::guard::{Guard, Rules, quarantine};
-use crate::interpreters::{self, Interpreter};
+use crate::guard::{Guard, Rules};
+use crate::interpreters::Interpreter;
 use crate::jails::Jails;
 use crate::limits::Meter;
 use crate::planner::Planner;
@@ -28,16 +28,14 @@ use crate::processes::Processes;
 use crate::resolve::Identity;
 use crate::site::Site;
 use crate::stage::Stage;
-use crate::tasks::{NAMESPACE_GRACE, Task};
-use crate::{Answer, Launch, Notice, Order, Question, Run, Runner, calls, file_tools, git, hints, inspect};
+use crate::tasks::Task;
+use crate::{Launch, Notice, Order, calls, git};
 
 /// How often the keeper looks at a session that has processes, and at one that it is killing.
 const TICK: Duration = Duration::from_millis(100);
 const QUICK_TICK: Duration = Duration::from_millis(5);
 /// And at one that has only interpreters, all asleep.
 const SLOW_TICK: Duration = Duration::from_secs(5);
-
-const STARTING: &str = "start the command in its jail";
 
 struct Keeper<'a> {
     supervisor: &'a Channel,
@@ -138,6 +136,9 @@ impl Keeper<'_> {
             if let Some(fault) = self.guard.as_mut().and_then(|guard| guard.fault.take()) {
                 self.end_jails(&Error(fault));
             }
+            for jail in std::mem::take(&mut self.jails.closed_doors) {
+                self.tell(&Notice::DoorGone(jail));
+            }
             let due = Instant::now() + self.pause();
             self.next_tick = (self.is_suspect || !self.tasks.is_empty())
                 .then(|| self.next_tick.map_or(due, |old| old.min(due)));
@@ -185,7 +186,11 @@ impl Keeper<'_> {
 
     /// A supervisor that is gone shows up as the end of its orders.
     fn tell(&self, notice: &Notice) {
-        let _ = self.supervisor.send(notice, &[]);
+        self.tell_with(notice, &[]);
+    }
+
+    fn tell_with(&self, notice: &Notice, descriptors: &[OwnedFd]) {
+        let _ = self.supervisor.send(notice, &descriptors.iter().map(AsFd::as_fd).collect::<Vec<_>>());
     }
 
     fn obey(&mut self) -> io::Result<()> {
@@ -198,6 +203,7 @@ impl Keeper<'_> {
                 let tag = run.spawn.tag;
                 if let Err(error) = self.start(*run, descriptors) {
                     self.tell(&Notice::Failed(tag, error));
+                    self.trim_jails();
                 }
             }
             Order::Kill(tag) => {
@@ -206,131 +212,12 @@ impl Keeper<'_> {
                 self.tasks.entry(tag).and_modify(|task| task.terminate(tag, &census));
             }
             Order::Ask(number, question) => {
-                let answer = self.answer(question);
-                self.tell(&Notice::Answer(number, answer));
+                let mut descriptors = Vec::new();
+                let answer = self.answer(*question, &mut descriptors);
+                self.tell_with(&Notice::Answer(number, answer), &descriptors);
             }
         }
         Ok(())
-    }
-
-    fn start(
-        &mut self,
-        Run { mut spawn, setup, runner, window, is_planned }: Run,
-        mut descriptors: Vec<OwnedFd>,
-    ) -> Result<()> {
-        let planned = self
-            .planned_view
-            .take()
-            .filter(|(known, id)| is_planned && *known == setup && self.jails.get(*id).is_some());
-        let id = match planned {
-            Some((_, id)) => id,
-            None => self.jail_for(&setup)?,
-        };
-        self.prepare()?;
-        if !setup.view {
-            self.stage.refresh_caches();
-        }
-        let path = setup.variables.get("PATH");
-        match runner {
-            Runner::AsGiven => {}
-            Runner::Python => interpreters::choose(&mut spawn, None, path)?,
-            Runner::Snippet(_) => {
-                let own = interpreters::of_project(spawn.cwd.as_ref(), &self.site.workspace);
-                interpreters::choose(&mut spawn, own, path)?
-            }
-        }
-        spawn.env.extend(CString::new(git::settings::variable()));
-        let jail = self.jails.get(id).ok_or_else(|| Error("the jail was lost".into()))?;
-        if spawn.builtin.is_some() {
-            spawn.argv = file_tools::lasting_places(&jail.plan);
-        }
-        let mut master = None;
-        if let Some((ws_row, ws_col)) = window {
-            let (near, far) = jail.open_terminal().step("open a terminal in the jail")?;
-            let size = rustix::termios::Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 };
-            rustix::termios::tcsetwinsize(&near, size).step("size the terminal")?;
-            let streams: io::Result<Vec<_>> = (0..3).map(|_| far.try_clone()).collect();
-            descriptors.splice(..0, streams.step("open a terminal in the jail")?);
-            master = Some(near);
-        }
-        let (tag, limits, abi) = (spawn.tag, jail.plan.limits, jail.landlock_abi);
-        let mut task = Task::new(id, !setup.view, !self.stage.is_scratch_full());
-        if matches!(runner, Runner::Snippet(Some(_))) {
-            task.grace = NAMESPACE_GRACE;
-        }
-        match runner {
-            Runner::Snippet(namespace) if setup.rights.is_empty() => self
-                .start_snippet(id, namespace, spawn, descriptors)?
-                .into_iter()
-                .for_each(|hint| task.hint(hint)),
-            // Nothing stays warm in a jail that has one request's rights.
-            Runner::Snippet(_) => {
-                jail.spawn(interpreters::with_driver(spawn, "once"), descriptors).step(STARTING)?
-            }
-            Runner::AsGiven | Runner::Python => jail.spawn(spawn, descriptors).step(STARTING)?,
-        }
-        self.tasks.insert(tag, task);
-        if !setup.view {
-            self.is_suspect = true;
-            self.activity.note_spawn();
-        }
-        let layers = "user-namespace mount-namespace pid-namespace ipc-namespace uts-namespace network-namespace \
-            new-root no-capabilities landlock seccomp scrubbed-environment";
-        let mut enforced: Vec<String> = layers.split(' ').map(String::from).collect();
-        enforced.extend([
-            format!("landlock-abi-{abi}"),
-            if setup.view { "read-only-view" } else { "workspace-guard" }.into(),
-        ]);
-        enforced.extend(self.meter.enforced(&limits));
-        let started =
-            Notice::Started { tag, enforced, kept_bytes: limits.output.map_or(u64::MAX, |size| size.0) };
-        let _ = self.supervisor.send(&started, master.as_ref().map(AsFd::as_fd).as_slice());
-        Ok(())
-    }
-
-    fn answer(&mut self, question: Question) -> Result<Answer> {
-        let lost = || Error("the jail was lost".into());
-        Ok(match question {
-            Question::IsPlain { needs, setup, cwd } => {
-                let id = self.jail_for(&setup)?;
-                let (jail, planner) = self.jails.get(id).zip(self.planner.as_ref()).ok_or_else(lost)?;
-                let path = setup.variables.get("PATH").map_or("", String::as_str);
-                let doubt = inspect::doubt(&needs, planner, &jail.root, path, &cwd);
-                self.planned_view = Some((setup, id));
-                Answer::Doubt(doubt)
-            }
-            Question::Digests { files, mut setup } => {
-                // Nothing has been approved yet, so no jail is built with these rights.
-                let rights = std::mem::take(&mut setup.rights);
-                let asked: Vec<PathBuf> =
-                    rights.read.into_iter().chain(rights.write).map(PathBuf::from).collect();
-                asked.iter().try_for_each(|path| self.site.check_right(path))?;
-                let id = self.jail_for(&setup)?;
-                self.prepare()?;
-                let jail = self.jails.get(id).ok_or_else(lost)?;
-                Answer::Digests(inspect::digests(&jail.root, &files, &asked).step("read the script files")?)
-            }
-            Question::Explain { output, command, failed, setup, cwd } => {
-                let (planner, guard) = self.planner.as_mut().zip(self.guard.as_ref()).ok_or_else(lost)?;
-                let plan = planner.plan(&setup, &mut self.stage)?;
-                let scene = hints::Scene {
-                    plan: &plan,
-                    site: &self.site,
-                    covers: &guard.covers,
-                    cwd: cwd.as_ref(),
-                    command: &command,
-                };
-                Answer::Hints(scene.explain(&output, failed))
-            }
-            Question::Quarantine => Answer::Quarantine(quarantine::list()),
-            Question::Release(id) => {
-                self.refresh()?;
-                self.ensure_guard()?;
-                let item = self.guard.as_mut().ok_or_else(lost)?.release(&id)?;
-                self.follow_changes();
-                Answer::Quarantine(vec![item])
-            }
-        })
     }
 
     /// Answers a system call that the filter has passed up.

@@ -62,13 +62,14 @@ impl Keeper<'_> {
     fn find_or_start(&mut self, setup: &Setup) -> Result<u64> {
         let planner = self.planner.as_mut().ok_or_else(|| Error("the profile has just changed".into()))?;
         let plan = planner.plan(setup, &mut self.stage)?;
-        let is_alone = !setup.rights.secrets.is_empty();
+        let has_secret = !setup.rights.secrets.is_empty();
+        let is_alone = has_secret || setup.rights.has_door();
         if !is_alone && let Some(id) = self.jails.find(&plan) {
             return Ok(id);
         }
         let mut plan = (*plan).clone();
         let home = is_alone
-            .then(|| CleanHome::replace(&mut plan, &self.site.home.real))
+            .then(|| CleanHome::replace(&mut plan, &self.site.home.real, !has_secret))
             .transpose()
             .step("make a clean home")?;
         // The first scan runs while the new process builds its root.

@@ -1,0 +1,114 @@
+//! Starts a command in the jail that its plan calls for.
+
+use std::ffi::CString;
+use std::io;
+use std::os::fd::OwnedFd;
+
+use sandbox_profiles::{Error, Result, Step};
+
+use super::Keeper;
+use crate::tasks::{NAMESPACE_GRACE, Task};
+use crate::{Notice, Run, Runner, doors, file_tools, git, interpreters};
+
+const STARTING: &str = "start the command in its jail";
+
+impl Keeper<'_> {
+    pub(super) fn start(
+        &mut self,
+        Run { mut spawn, setup, runner, window, is_planned, files }: Run,
+        mut descriptors: Vec<OwnedFd>,
+    ) -> Result<()> {
+        let planned = self
+            .planned_view
+            .take()
+            .filter(|(known, id)| is_planned && *known == setup && self.jails.get(*id).is_some());
+        let id = match planned {
+            Some((_, id)) => id,
+            None => self.jail_for(&setup)?,
+        };
+        self.prepare()?;
+        if !setup.view {
+            self.stage.refresh_caches();
+        }
+        for (name, content) in &files {
+            doors::publish(name, content).step(format_args!("give the jail its {name}"))?;
+        }
+        self.open_door(id, spawn.tag)?;
+        let path = setup.variables.get("PATH");
+        match runner {
+            Runner::AsGiven => {}
+            Runner::Python => interpreters::choose(&mut spawn, None, path)?,
+            Runner::Snippet(_) => {
+                let own = interpreters::of_project(spawn.cwd.as_ref(), &self.site.workspace);
+                interpreters::choose(&mut spawn, own, path)?
+            }
+        }
+        spawn.env.extend(CString::new(git::settings::variable()));
+        let jail = self.jails.get(id).ok_or_else(|| Error("the jail was lost".into()))?;
+        if spawn.builtin.is_some() {
+            spawn.argv = file_tools::lasting_places(&jail.plan);
+        }
+        let mut master = None;
+        if let Some((ws_row, ws_col)) = window {
+            let (near, far) = jail.open_terminal().step("open a terminal in the jail")?;
+            let size = rustix::termios::Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 };
+            rustix::termios::tcsetwinsize(&near, size).step("size the terminal")?;
+            let streams: io::Result<Vec<_>> = (0..3).map(|_| far.try_clone()).collect();
+            descriptors.splice(..0, streams.step("open a terminal in the jail")?);
+            master = Some(near);
+        }
+        let (tag, limits, abi) = (spawn.tag, jail.plan.limits, jail.landlock_abi);
+        let mut task = Task::new(id, !setup.view, !self.stage.is_scratch_full());
+        if matches!(runner, Runner::Snippet(Some(_))) {
+            task.grace = NAMESPACE_GRACE;
+        }
+        match runner {
+            Runner::Snippet(namespace) if setup.rights.is_empty() => self
+                .start_snippet(id, namespace, spawn, descriptors)?
+                .into_iter()
+                .for_each(|hint| task.hint(hint)),
+            // Nothing stays warm in a jail that has one request's rights.
+            Runner::Snippet(_) => {
+                jail.spawn(interpreters::with_driver(spawn, "once"), descriptors).step(STARTING)?
+            }
+            Runner::AsGiven | Runner::Python => jail.spawn(spawn, descriptors).step(STARTING)?,
+        }
+        self.tasks.insert(tag, task);
+        if !setup.view {
+            self.is_suspect = true;
+            self.activity.note_spawn();
+        }
+        let layers = "user-namespace mount-namespace pid-namespace ipc-namespace uts-namespace network-namespace \
+            new-root no-capabilities landlock seccomp scrubbed-environment";
+        let mut enforced: Vec<String> = layers.split(' ').map(String::from).collect();
+        enforced.extend([
+            format!("landlock-abi-{abi}"),
+            if setup.view { "read-only-view" } else { "workspace-guard" }.into(),
+        ]);
+        enforced.extend(self.meter.enforced(&limits));
+        let started =
+            Notice::Started { tag, enforced, kept_bytes: limits.output.map_or(u64::MAX, |size| size.0) };
+        self.tell_with(&started, master.as_slice());
+        Ok(())
+    }
+
+    /// Tells the supervisor who is about to use the jail's door, and the first time gives it the listeners.
+    fn open_door(&mut self, jail: u64, tag: u64) -> Result<()> {
+        let Some(kept) = self.jails.all.iter_mut().find(|kept| kept.id == jail) else { return Ok(()) };
+        let Some(ports) = &kept.jail.plan.door else { return Ok(()) };
+        let mut entrances = Vec::new();
+        for port in ports.iter().copied().map(Some).chain([None]).filter(|_| !kept.has_open_door) {
+            let number = port.unwrap_or(doors::PROXY_PORT);
+            entrances.push((
+                port,
+                doors::listen(&kept.jail, number).step(format_args!("open port {number} in the jail"))?,
+            ));
+        }
+        kept.has_open_door = true;
+        self.tell(&Notice::Door { jail, tag });
+        for (port, listeners) in entrances {
+            self.tell_with(&Notice::Entrance { jail, port }, &listeners);
+        }
+        Ok(())
+    }
+}
