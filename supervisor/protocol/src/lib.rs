@@ -15,6 +15,8 @@ mod operator;
 mod outcome;
 mod pairing;
 mod request;
+mod review;
+mod review_text;
 mod text;
 mod verdict;
 
@@ -30,6 +32,8 @@ pub use pairing::{Budget, Ceiling, ClientInfo, Paired, SHIM_SETTINGS, TOKEN_VARI
 pub use request::{
     Command, Filtering, LOOKUP_VARIABLES, Mode, Place, Request, RightKind, Rights, Streams, Window,
 };
+pub use review::{Change, ChangeKind, Detail, Diff, Fold, Node, Preview, Review, Settled, Settlement};
+pub use review_text::Tone;
 pub use text::Text;
 pub use verdict::{Class, Finding, Severity};
 
