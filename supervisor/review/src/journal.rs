@@ -72,7 +72,10 @@ pub fn recover(store: &Folder) -> Result<()> {
         holding.save_bases()?;
     }
     for root in journal.changed_roots() {
-        if let Some(lower) = lower_if_any(&holdings[root])? {
+        // On a read-only file system, even removing what is absent fails.
+        if let Some(lower) = lower_if_any(&holdings[root])?
+            && lower.stamp(&journal.staging)?.is_some()
+        {
             lower.remove(&journal.staging)?;
             lower.sync_file_system()?;
         }
