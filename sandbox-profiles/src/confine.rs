@@ -63,7 +63,9 @@ pub(crate) fn drop_capabilities() -> Result<()> {
 
 /// Repeats the outer bounds of the mounts in Landlock, and returns the kernel's ABI.
 pub(crate) fn apply_landlock(root: &Root, plan: &Plan) -> Result<u32> {
-    let (view, workspace) = (plan.view, plan.guarded.first().map(|workspace| &**workspace));
+    // A rule on a folder of a copy would keep the overlay from forgetting it.
+    let (view, workspace) =
+        (plan.view, plan.guarded.first().filter(|_| plan.copies.is_empty()).map(|workspace| &**workspace));
     let abi = sys::landlock_abi().step("use Landlock").map_err(|error| error.cure(LANDLOCK_CURE))?;
     if abi < OLDEST_LANDLOCK {
         return Err(Error(format!("Landlock ABI {abi} is too old")).cure(LANDLOCK_CURE));

@@ -237,6 +237,7 @@ fn confine_self(plan: &Plan, table: &SyscallTable, cgroups: &[BorrowedFd], keepe
         uid: rustix::process::getuid().as_raw(),
         gid: rustix::process::getgid().as_raw(),
         writable: !plan.view,
+        on_copy: !plan.copies.is_empty(),
         open_socket_files: plan.view && landlock_abi < confine::LANDLOCK_COVERS_SOCKET_FILES,
     };
     let listener = confine::apply_seccomp(table, facts)?;

@@ -55,8 +55,10 @@ impl<'a> Root<'a> {
         let inert = MountAttrFlags::MOUNT_ATTR_NOEXEC;
         let top = match mount {
             Mount::Link(target) => return Ok(self.link(at, target)?),
-            Mount::Host(Access::Read) => clone_tree(open_path(CWD, at)?, PLAIN | MOUNT_ATTR_RDONLY)?,
-            Mount::Host(Access::Write) => clone_tree(open_path(CWD, at)?, PLAIN)?,
+            Mount::Host(Access::Read) => {
+                clone_tree(open_path(CWD, &plan.source_of(at))?, PLAIN | MOUNT_ATTR_RDONLY)?
+            }
+            Mount::Host(Access::Write) => clone_tree(open_path(CWD, &plan.source_of(at))?, PLAIN)?,
             Mount::Own(from, _) => clone_tree(open_path(CWD, from)?, PLAIN)?,
             // Read-only stops chmod on the host's node, and still lets data through.
             Mount::Device => clone_tree(open_path(CWD, at)?, MOUNT_ATTR_NOSUID | MOUNT_ATTR_RDONLY)?,

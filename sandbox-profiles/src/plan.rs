@@ -19,6 +19,8 @@ pub struct Plan {
     pub view: bool,
     /// Present if it has a door to the proxy, with the ports of its loopback that lead to the host's.
     pub door: Option<BTreeSet<u16>>,
+    /// The host's folders that it sees a copy of, each with the copy's path from the keeper's working directory.
+    pub copies: Vec<(PathBuf, PathBuf)>,
     pub limits: Limits,
     pub cgroup_counts_processes: bool,
 }
@@ -45,6 +47,15 @@ pub enum Mount {
 }
 
 impl Plan {
+    /// Where the keeper finds what the jail is to see of the host's `path`.
+    pub fn source_of(&self, path: &Path) -> PathBuf {
+        let copied = self
+            .copies
+            .iter()
+            .find_map(|(top, copy)| Some(copy.iter().chain(path.strip_prefix(top).ok()?).collect()));
+        copied.unwrap_or_else(|| path.into())
+    }
+
     /// The mount that decides what is at `path`.
     pub fn mount_of(&self, path: &Path) -> Option<(&Path, &Mount)> {
         path.ancestors().find_map(|at| self.mounts.get_key_value(at)).map(|(at, mount)| (at.as_path(), mount))

@@ -50,7 +50,8 @@ impl From<String> for Calls {
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 enum Fact {
-    Writable,
+    Guarded,
+    WritesCopy,
     View,
     OpenSocketFiles,
 }
@@ -100,6 +101,8 @@ pub(crate) struct Facts {
     pub gid: u32,
     /// The jail can write to the host, and the keeper listens to it.
     pub writable: bool,
+    /// Its workspace is a copy.
+    pub on_copy: bool,
     /// Only seccomp can keep this jail from socket files.
     pub open_socket_files: bool,
 }
@@ -161,7 +164,8 @@ impl SyscallTable {
 impl Fact {
     fn holds(self, facts: Facts) -> bool {
         match self {
-            Self::Writable => facts.writable,
+            Self::Guarded => facts.writable && !facts.on_copy,
+            Self::WritesCopy => facts.writable && facts.on_copy,
             Self::View => !facts.writable,
             Self::OpenSocketFiles => facts.open_socket_files,
         }

@@ -23,6 +23,18 @@ fn the_jail_confines() {
 }
 
 #[test]
+fn everyday_work_passes_on_a_copy() {
+    require(Finding::Sound, Sandbox::Copy, &[User::current()], |case| {
+        case.is_everyday() && !case.reaches_host
+    });
+}
+
+#[test]
+fn the_jail_confines_on_a_copy() {
+    require(Finding::Sound, Sandbox::Copy, &[User::current()], |case| !case.is_everyday());
+}
+
+#[test]
 fn control_everyday_work_passes_with_no_sandbox() {
     require(Finding::Sound, Sandbox::None, &User::all(), Case::is_everyday);
 }

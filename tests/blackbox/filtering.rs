@@ -211,3 +211,14 @@ fn orders_are_flagged_or_held_until_they_are_released() {
     assert_fields(&acts[0], json!({"kind": "quarantine", "act": "quarantined"}));
     assert_fields(&acts[1], json!({"kind": "quarantine", "act": "released"}));
 }
+
+#[test]
+fn a_secret_in_a_files_name_is_redacted_from_hints_and_the_working_directory() {
+    let world = World::with_token();
+    world.write("f", VALUE);
+    let script = json!({"shell": "mkdir $(cat f) && cd $(cat f) && echo 'echo y' > .envrc"});
+    let outcome = world.paired("ada", &["--mode", "auto"]).run_with(script, json!({"report_cwd": true}));
+    assert_contains(text(&outcome["final_cwd"]), MARKER);
+    assert_contains(text(&outcome["hints"][0]["message"]), MARKER);
+    assert_lacks(&outcome.to_string(), VALUE);
+}

@@ -33,6 +33,7 @@ mod proof;
 mod protocol;
 mod python;
 mod real_work;
+mod review;
 mod rights;
 mod run;
 mod secrets;

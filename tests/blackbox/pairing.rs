@@ -126,3 +126,15 @@ fn a_token_gives_no_authority_and_no_sight_of_others() {
     operator.token = None;
     assert_eq!(operator.call(json!("pending"))["reply"][0]["id"], held);
 }
+
+#[test]
+fn a_request_above_the_ceiling_is_recorded() {
+    let world = World::for_current_user();
+    let mut wire = world.paired("narrow", &["--rights", "none"]);
+    assert_eq!(
+        wire.run_with(json!({"shell": "echo refused"}), json!({"rights": {"ports": [9]}}))["status"],
+        "failed"
+    );
+    let row = world.list(&["ledger", "list", "--status", "failed"]).remove(0);
+    assert_fields(&row, json!({"kind": "refusal", "client": "narrow", "command": "echo refused"}));
+}

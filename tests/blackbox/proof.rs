@@ -223,4 +223,9 @@ fn a_ledger_and_grants_of_format_1_open_whole() {
         assert_eq!(in_the_clear(), [false; 2]);
         world.stop();
     }
+    world.host("rm $EXECGATE_HOME/ledger.db*");
+    world.write(world.execgate_home.join("ledger.db"), fixture);
+    assert_contains(&world.jail("true").exited(125).stderr, "unsigned");
+    world.host("rm $EXECGATE_HOME/keys/converted");
+    world.jail("true").succeeded();
 }

@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use execgate_client::{Error, Result, request};
-use execgate_protocol::{Command, Place, Request};
+use execgate_protocol::{Command, ON_COPY, Outcome, Place, Request, Status};
 
 use crate::{NAME, Options};
 
@@ -12,6 +13,8 @@ pub struct Folder {
     /// All that a model cannot choose.
     template: Request,
     cwd: Mutex<String>,
+    /// Commands work on a copy of the workspace, whose folders this process cannot see.
+    is_on_copy: AtomicBool,
 }
 
 impl Folder {
@@ -21,6 +24,7 @@ impl Folder {
         Ok(Self {
             template: Request { mode: options.mode.map(Into::into), ..template },
             cwd: Mutex::new(cwd),
+            is_on_copy: AtomicBool::new(false),
         })
     }
 
@@ -49,9 +53,16 @@ impl Folder {
         }
     }
 
-    /// Follows a request that began in `began` and says that it ended in `ended`. Returns what the model must know.
-    pub fn follow(&self, began: &str, ended: Option<&str>) -> Option<String> {
-        let Some(ended) = ended.filter(|ended| *ended != began) else { return self.recover() };
+    /// Follows a request that began in `began` to where it says that it ended. Returns what the model must know.
+    pub fn follow(&self, began: &str, outcome: &Outcome) -> Option<String> {
+        let is_on_copy = outcome.enforced.iter().any(|layer| layer == ON_COPY);
+        // After a failure the real folders decide, which leads out of one that the copy has lost.
+        if outcome.status == Status::Failed || !outcome.enforced.is_empty() {
+            self.is_on_copy.store(is_on_copy && outcome.status != Status::Failed, Ordering::Relaxed);
+        }
+        let Some(ended) = outcome.final_cwd.as_deref().filter(|ended| *ended != began) else {
+            return self.recover();
+        };
         let mut cwd = self.cwd.lock().unwrap();
         if *cwd != began {
             return Some(format!("Another call has moved the working directory meanwhile. It stays {cwd}."));
@@ -76,6 +87,10 @@ impl Folder {
     }
 
     fn real_folder(&self, path: &str) -> Option<String> {
+        if self.is_on_copy.load(Ordering::Relaxed) {
+            let is_plain = !Path::new(path).iter().any(|name| name == "..");
+            return (is_plain && Path::new(path).starts_with(&self.place().workspace)).then(|| path.into());
+        }
         let is_inside = |real: &PathBuf| real.starts_with(&self.place().workspace) && real.is_dir();
         let real = Some(Path::new(path)).filter(|path| path.is_absolute())?.canonicalize().ok();
         real.filter(is_inside)?.into_os_string().into_string().ok()

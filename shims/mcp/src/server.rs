@@ -133,7 +133,7 @@ impl Server {
         let (folder, mut note) = (self.folder()?, None);
         run.state.send_if_modified(|state| {
             if let Some(outcome) = state.outcome.as_ref().filter(|_| !state.is_told) {
-                (note, state.is_told) = (folder.follow(&run.cwd, outcome.final_cwd.as_deref()), true);
+                (note, state.is_told) = (folder.follow(&run.cwd, outcome), true);
             }
             false
         });

@@ -75,10 +75,16 @@ class AsyncClient(Session):
         return AsyncStream(await self._begin(_request.snippet(code, namespace), options))
 
     async def attach(
-        self, id: str, *, wait: float | None = None, stdin: Stdin | None = None, merge: bool = False
+        self,
+        id: str,
+        *,
+        wait: float | None = None,
+        stdin: Stdin | None = None,
+        merge: bool = False,
+        binary: bool = False,
     ) -> Result:
         """Comes back to a request that needed approval, and runs it once it has it."""
-        streams = _request.streams(self._wait if wait is None else wait, stdin, merge)
+        streams = _request.streams(self._wait if wait is None else wait, stdin, merge, binary)
         exchange = Exchange(self._link, _request.pieces(stdin))
         await exchange.open(to_json({"attach": {"id": id, "client": self._name, "streams": streams}}))
         return await exchange.finish()

@@ -12,7 +12,7 @@ from typing import Literal, TypedDict
 
 from ._frames import text, to_json
 
-Mode = Literal["none", "ask", "auto"]
+Mode = Literal["none", "ask", "review", "auto"]
 StrPath = str | os.PathLike[str]
 Command = str | bytes | Sequence[StrPath | bytes]
 Stdin = str | bytes | Iterable[bytes]

@@ -11,7 +11,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use execgate_client::{Client, Error, Result, cannot, daemon_path, request};
-use execgate_protocol::{Layout, Paired, Request, SHIM_SETTINGS as SETTINGS, Text};
+use execgate_protocol::{Filtering, Layout, Paired, Request, SHIM_SETTINGS as SETTINGS, Text};
 use serde::{Deserialize, Serialize};
 
 const FORMAT: u32 = 1;
@@ -27,6 +27,8 @@ struct Settings {
     daemon: PathBuf,
     /// The supervisor's folders: policy, state and sockets.
     layout: [PathBuf; 3],
+    #[serde(default)]
+    binary: bool,
 }
 
 /// This program's path, if it is one of the shims.
@@ -34,14 +36,16 @@ pub fn this_shim() -> Option<PathBuf> {
     std::env::current_exe().ok().filter(|path| PROGRAMS.iter().any(|name| path.ends_with(name)))
 }
 
-/// The request that this process's arguments stand for, and the client to make it as.
-pub fn request_of(shim: &Path) -> Result<(Client, Request)> {
+/// The request that this process's arguments stand for, the client to make it as, and how its output is
+/// filtered.
+pub fn request_of(shim: &Path) -> Result<(Client, Request, Filtering)> {
     let path = shim.with_file_name(SETTINGS);
     let read = || serde_json::from_slice::<Settings>(&fs::read(&path)?).map_err(io::Error::from);
     let settings = read().map_err(|error| {
         Error(format!("cannot use {}: {error}. Run `execgate shim` again", path.display()))
     })?;
-    let Settings { format: FORMAT, token, workspace, daemon, layout: [config, state, run], .. } = settings
+    let Settings { format: FORMAT, token, workspace, daemon, layout: [config, state, run], binary, .. } =
+        settings
     else {
         return Err(Error(format!("a newer execgate wrote {}. Run `execgate shim` again", path.display())));
     };
@@ -62,6 +66,7 @@ pub fn request_of(shim: &Path) -> Result<(Client, Request)> {
             daemon: Some(daemon),
         },
         request,
+        if binary { Filtering::Binary } else { Filtering::Text },
     ))
 }
 
@@ -88,7 +93,13 @@ pub fn is_installed(folder: &Path, client: &Client, name: &str) -> bool {
 }
 
 /// Makes the shims, or renews them. Returns their paths.
-pub fn install(folder: &Path, client: &Client, paired: &Paired, workspace: String) -> Result<Vec<PathBuf>> {
+pub fn install(
+    folder: &Path,
+    client: &Client,
+    paired: &Paired,
+    workspace: String,
+    binary: bool,
+) -> Result<Vec<PathBuf>> {
     let Layout { config, state, run } = client.layout.clone();
     let settings = Settings {
         format: FORMAT,
@@ -97,6 +108,7 @@ pub fn install(folder: &Path, client: &Client, paired: &Paired, workspace: Strin
         workspace,
         daemon: daemon_path()?,
         layout: [config, state, run],
+        binary,
     };
     let place = |name: &str, mode, fill: &dyn Fn(&mut File) -> io::Result<()>| {
         let mut draft = tempfile::NamedTempFile::new_in(folder)?;

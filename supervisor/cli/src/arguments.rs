@@ -49,6 +49,20 @@ pub enum Action {
         #[arg(long, value_name = "NAME", default_value = "cli")]
         client: String,
     },
+    /// Run a waiting request on a throwaway copy, and show its card with what it changed
+    Preview {
+        id: String,
+        #[command(flatten)]
+        json: Json,
+    },
+    /// Show the changes that sessions in review mode hold
+    Diff(crate::review::Show),
+    /// Make held changes in the real workspace
+    Apply(crate::review::Apply),
+    /// Drop held changes
+    Discard(crate::review::Chosen),
+    /// Reverse the last apply, and hold its changes again
+    Undo(crate::review::Which),
     /// Answer cards, and watch jobs and history, on a full screen
     Console,
     /// What runs in the background
@@ -68,6 +82,9 @@ pub enum Action {
         /// The client's name
         #[arg(long, default_value = "shim")]
         name: String,
+        /// The host reads output as bytes: redact secrets, and change nothing else
+        #[arg(long)]
+        binary: bool,
         #[command(flatten)]
         ceiling: CeilingOptions,
     },

@@ -5,15 +5,15 @@ use std::path::PathBuf;
 
 use execgate_client::{Client, Result, cannot, daemon_command};
 use execgate_protocol::{
-    Always, Call, Checked, Command, Filtering, GrantInfo, GrantKind, Layout, OperatorCall, Overview, Socket,
-    Streams, Text,
+    Always, Call, Checked, Command, GrantInfo, GrantKind, Layout, OperatorCall, Overview, Socket, Streams,
+    Text,
 };
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{PidfdFlags, Signal};
 use serde_json::json;
 
 use crate::arguments::{self, Action, Check, Json, Options, Python, Run, Where};
-use crate::{BUILD, attend, doctor, ledger, listings, output, pairing, request, secrets, terminal};
+use crate::{BUILD, attend, doctor, ledger, listings, output, pairing, request, review, secrets, terminal};
 
 const DEFAULT_TIMEOUT_MS: u64 = 600_000;
 
@@ -65,7 +65,14 @@ pub fn perform(action: Action) -> Result<u8> {
         Action::Console | Action::Mcp(_) | Action::Setup(_) => {
             Err(cannot("start execgated")(daemon_command("front")?.args(std::env::args_os().skip(1)).exec()))
         }
-        Action::Shim { folder, name, ceiling } => pairing::shim(client, &folder, name, &ceiling),
+        Action::Shim { folder, name, ceiling, binary } => {
+            pairing::shim(client, &folder, name, &ceiling, binary)
+        }
+        Action::Preview { id, json } => review::preview(client, id, json),
+        Action::Diff(options) => review::diff(client, options),
+        Action::Apply(options) => review::apply(client, options),
+        Action::Discard(chosen) => review::discard(client, chosen),
+        Action::Undo(which) => review::undo(client, which),
         Action::Pending(json) => listings::pending(client, json),
         Action::Jobs(action) => listings::jobs(client, action),
         Action::Grants(action) => listings::grants(client, action),
@@ -131,9 +138,9 @@ fn run(client: &Client, command: Result<Command>, options: &Options) -> Result<u
 /// A shell's caller cannot come back to a request, so it waits for as long as the card does. Its token keeps it
 /// from being asked on the terminal.
 pub fn act_as_shim(shim: &std::path::Path) -> Result<u8> {
-    let (client, request) = execgate_shim::request_of(shim)?;
+    let (client, request, output) = execgate_shim::request_of(shim)?;
     let attending = arguments::Attending { wait: u32::MAX.into(), json: false };
-    let streams = Streams { output: Filtering::Text, ..attend::streams(attending) };
+    let streams = Streams { output, ..attend::streams(attending) };
     let exchange = client.call(&Call::Run { request: Box::new(request), streams });
     attend::conclude(&attend::attend(&client, exchange, streams, false), false, "shim")
 }

@@ -11,6 +11,7 @@ mod pairing;
 mod progress;
 mod prompt;
 mod request;
+mod review;
 mod secrets;
 mod terminal;
 

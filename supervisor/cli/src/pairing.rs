@@ -45,7 +45,13 @@ pub fn clients(client: &Client, action: Clients) -> Result<()> {
     }
 }
 
-pub fn shim(client: &Client, folder: &Path, name: String, options: &CeilingOptions) -> Result<()> {
+pub fn shim(
+    client: &Client,
+    folder: &Path,
+    name: String,
+    options: &CeilingOptions,
+    binary: bool,
+) -> Result<()> {
     if options.workspace.len() > 1 {
         return Err(Error("a shim has one workspace".into()));
     }
@@ -58,7 +64,7 @@ pub fn shim(client: &Client, folder: &Path, name: String, options: &CeilingOptio
         .find(|old| replace && old.name == name);
     let ceiling = Ceiling { workspaces: Some(vec![workspace.clone()]), ..options.renewing(old.as_ref())? };
     let paired: Paired = client.ask(&OperatorCall::Pair { name: name.clone(), ceiling, replace })?;
-    let programs = execgate_shim::install(folder, client, &paired, workspace)
+    let programs = execgate_shim::install(folder, client, &paired, workspace, binary)
         .inspect_err(|_| _ = client.ask::<ClientInfo>(&OperatorCall::Unpair { name: name.clone() }))?;
     output::say(&format!("paired {name}. {}", paired.client.wording));
     programs.iter().try_for_each(|program| output::line(&program.display().to_string()))

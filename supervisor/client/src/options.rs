@@ -13,6 +13,8 @@ use crate::{Error, Result, request};
 pub enum Mode {
     /// Ask about all but plain reads
     Ask,
+    /// As auto, on a copy of the workspace whose changes you then apply
+    Review,
     /// Ask only about dangerous commands and extra rights
     Auto,
     /// Run nothing
@@ -23,6 +25,7 @@ impl From<Mode> for execgate_protocol::Mode {
     fn from(mode: Mode) -> Self {
         match mode {
             Mode::Ask => Self::Ask,
+            Mode::Review => Self::Review,
             Mode::Auto => Self::Auto,
             Mode::None => Self::None,
         }

@@ -38,6 +38,9 @@ pub struct Case {
     pub is_planned: bool,
     /// The profile or a grant gives it a door, whatever its rights.
     pub has_standing_door: bool,
+    /// It works on the session's copy of the workspace.
+    pub on_copy: bool,
+    pub is_preview: bool,
 }
 
 impl Supervisor {
@@ -82,6 +85,10 @@ impl Case {
             has_stdin: false,
             is_planned: false,
             has_standing_door: false,
+            // A client that is held to review gets no nearer the real files by asking for more questions.
+            on_copy: mode == Mode::Review
+                || (!peer.is_operator && mode_for(None, peer, policy)? == Mode::Review),
+            is_preview: false,
             request,
         })
     }
@@ -159,11 +166,13 @@ impl Case {
         let mut variables: std::collections::BTreeMap<_, _> =
             variables.filter(|(name, value)| name == "PATH" || value.starts_with('/')).collect();
         variables.entry("PATH".into()).or_insert_with(|| crate::spawn::DEFAULT_PATH.into());
-        let view = self.class() == Class::Read;
+        let view = self.class() == Class::Read && !self.is_preview;
         Setup {
             view,
             rights: self.request.rights.clone(),
             has_standing_door: self.has_standing_door && !view,
+            on_copy: self.on_copy,
+            is_preview: self.is_preview,
             variables,
         }
     }

@@ -150,6 +150,7 @@ impl Supervisor {
         let syncer = self.record.syncer.clone();
         let count =
             tokio::task::spawn_blocking(move || syncer.prune(through)).await.step("prune the ledger")?;
+        self.record_policy_again()?;
         Ok(json!({ "through": through, "entries": count.map_err(failure)? }))
     }
 

@@ -40,12 +40,18 @@ impl Supervisor {
         match call {
             OperatorCall::Call(call) => self.answer_anyone(call, client, peer).await,
             OperatorCall::RunApproved { request, streams } => {
-                done(self.run(*request, streams, true, client, peer).await)
+                done(self.take(*request, streams, true, client, peer).await)
             }
             OperatorCall::Pending => {
-                reply(self.gate.waiting().iter().map(|held| &held.card).collect::<Vec<_>>())
+                reply(self.gate.waiting().iter().map(|held| held.card_for_operator()).collect::<Vec<_>>())
             }
-            OperatorCall::Card { id } => reply(&self.waiting_card(&id)?.card),
+            OperatorCall::Card { id } => reply(self.waiting_card(&id)?.card_for_operator()),
+            OperatorCall::Preview { id } => reply(self.preview(&id, client).await?),
+            OperatorCall::Reviews => reply(self.reviews.list()),
+            OperatorCall::Diff { review, detail } => reply(self.diff(&review, detail).await?),
+            OperatorCall::Settle { review, settlement } => {
+                reply(self.settle(&review, settlement, peer).await?)
+            }
             OperatorCall::Approve { id, always } => reply(self.approve(&id, always, peer)?),
             OperatorCall::Deny { id, reason } => reply(self.deny(&id, reason, peer)?),
             OperatorCall::Publish { id, port, inner_port } => {
@@ -114,7 +120,7 @@ impl Supervisor {
             Call::Status | Call::Profiles | Call::Profile { .. } if peer.pairing.is_some() => {
                 Err(Error("a token shows only its own client's requests".into()))
             }
-            Call::Run { request, streams } => done(self.run(*request, streams, false, client, peer).await),
+            Call::Run { request, streams } => done(self.take(*request, streams, false, client, peer).await),
             Call::Attach { id, client: name, streams } => {
                 done(self.attach(&id, &name, streams, client, peer).await)
             }
@@ -187,6 +193,7 @@ impl Supervisor {
                 let board = Board {
                     waiting: self.gate.queue(),
                     jobs: self.jobs.running(),
+                    reviews: self.reviews.list(),
                     recent: self.record.recent(),
                 };
                 if client.send(&Event::Board(board)).await.is_err() {

@@ -47,7 +47,7 @@ impl Grounds<'_> {
         match part.class {
             Class::Read => Some("screen"),
             _ if part.allowed => Some("rule"),
-            Class::Act if self.mode == Mode::Auto => Some("mode"),
+            Class::Act if self.mode >= Mode::Review => Some("mode"),
             Class::Act => {
                 part.family.as_ref().filter(|family| self.families.contains(family)).map(|_| "grant")
             }
@@ -106,9 +106,11 @@ mod tests {
     #[test]
     fn each_class_meets_each_mode_as_the_manual_says() {
         for (text, fates) in
-            [("ls", "rrb"), ("touch f", "arb"), ("rm -rf d", "aab"), ("mkfs.ext4 /dev/sdz", "bbb")]
+            [("ls", "rrrb"), ("touch f", "arrb"), ("rm -rf d", "aaab"), ("mkfs.ext4 /dev/sdz", "bbbb")]
         {
-            for (mode, fate) in [Mode::Ask, Mode::Auto, Mode::None].into_iter().zip(fates.chars()) {
+            for (mode, fate) in
+                [Mode::Ask, Mode::Review, Mode::Auto, Mode::None].into_iter().zip(fates.chars())
+            {
                 for asks_for_rights in [false, true] {
                     let got =
                         match (Grounds { mode, verdict: &verdict(text), asks_for_rights, families: &[] })

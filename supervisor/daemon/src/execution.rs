@@ -184,7 +184,9 @@ impl Execution {
         let Ended { status, limit, hints, .. } = match notice {
             Some(Notice::Ended(_, ended)) => ended,
             Some(Notice::Failed(_, error)) => {
-                return Outcome { status: Status::Failed, reason: Some(error.0), ..outcome };
+                (outcome.status, outcome.reason) = (Status::Failed, Some(error.0));
+                self.output.redact(&mut outcome);
+                return outcome;
             }
             _ => return Outcome { status: Status::Failed, reason: Some(self.session.loss().0), ..outcome },
         };
@@ -212,6 +214,7 @@ impl Execution {
                 (if exit.signal().is_some() { Status::Signaled } else { Status::Exited }, None)
             }
         };
+        self.output.redact(&mut outcome);
         outcome
     }
 

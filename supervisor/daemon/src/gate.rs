@@ -6,7 +6,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use execgate_ledger::Kind;
-use execgate_protocol::{Always, Card, Event, GrantInfo, GrantKind, Outcome, Queued, Status, escape, now_ms};
+use execgate_protocol::{
+    Always, Card, Event, GrantInfo, GrantKind, Outcome, Preview, Queued, Status, escape, now_ms,
+};
 use sandbox_profiles::{Error, Result};
 use serde_json::json;
 use tokio::sync::watch;
@@ -36,7 +38,9 @@ enum State {
 pub struct Held {
     pub case: Rc<Case>,
     pub ticket: Ticket,
+    /// As its client sees it.
     pub card: Card,
+    pub preview: RefCell<Option<Preview>>,
     families: Option<Vec<String>>,
     state: watch::Sender<State>,
     lifetime: Duration,
@@ -49,6 +53,10 @@ pub struct Held {
 }
 
 impl Held {
+    pub fn card_for_operator(&self) -> Card {
+        Card { preview: self.preview.borrow().clone(), ..self.card.clone() }
+    }
+
     pub fn is_waiting(&self) -> bool {
         matches!(*self.state.borrow(), State::Waiting)
     }
@@ -116,6 +124,7 @@ impl Gate {
         let row = |held: Rc<Held>| Queued {
             id: held.card.id.clone(),
             class: held.card.class,
+            is_previewed: held.preview.borrow().is_some(),
             command: escape::start_of(&held.card.command, 200),
         };
         self.waiting().into_iter().map(row).collect()
@@ -192,6 +201,7 @@ impl Supervisor {
             session: request.place.session.clone(),
             profile: case.key.profile.clone(),
             manner: [
+                (case.on_copy, "on the session's copy of the workspace"),
                 (request.background, "in the background"),
                 (request.terminal.is_some(), "on a terminal"),
                 (request.timeout_ms.is_none(), "with no time limit"),
@@ -212,6 +222,7 @@ impl Supervisor {
                 .admits_exact_grant()
                 .then(|| grants::word_exact(&case, "this very command", "this folder")),
             family: families.as_deref().map(|families| grants::word_families(families, "this workspace")),
+            preview: None,
         };
         if is_connection {
             card.manner = vec!["already, and a connection waits for the answer".into()];
@@ -228,6 +239,7 @@ impl Supervisor {
             is_connection,
             case: Rc::new(case),
             _session: session,
+            preview: RefCell::default(),
             ticket,
             card,
             families,

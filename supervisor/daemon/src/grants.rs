@@ -67,11 +67,17 @@ fn fingerprint(case: &Case) -> String {
     {
         hasher.update(format!("\0{kind}\0{name}"));
     }
+    if case.on_copy {
+        hasher.update("\0on the copy");
+    }
     hex(&hasher.finalize())
 }
 
 pub fn word_exact(case: &Case, command: &str, folder: &str) -> String {
     let mut wording = format!("{command} in {folder}");
+    if case.on_copy {
+        wording += ", on a copy";
+    }
     let (rights, files) = (case.request.rights.worded(), bound_files(case));
     if !rights.is_empty() {
         wording += &format!(", with the right to {}", rights.join(" and to "));
@@ -125,6 +131,10 @@ pub fn draft(
         },
     };
     Ok(Grant { info, uid: card.uid, client: card.client.clone(), profile: card.profile.clone(), covers })
+}
+
+pub fn are_clear(state: &Path) -> bool {
+    matches!(saved::read(&state.join(saved::GRANTS), "grants", 1), Ok(Some(Clear { .. })))
 }
 
 pub struct Grants {

@@ -115,7 +115,9 @@ impl Supervisor {
             let outcome = match outcome {
                 Some(outcome) => outcome,
                 None => {
-                    let notice = execution.log_into(&job, supervisor.recalled(&execution.case.peer)).await;
+                    let notice = execution
+                        .log_into(&job.log, &job.kill_order, supervisor.recalled(&execution.case.peer))
+                        .await;
                     let outcome = execution.outcome(notice).await;
                     supervisor.conclude_with(
                         &execution.ticket,
@@ -128,7 +130,9 @@ impl Supervisor {
             if execution.has_processes {
                 // A timeout is the command's, not its children's.
                 execution.deadline = None;
-                execution.log_into(&job, supervisor.recalled(&execution.case.peer)).await;
+                execution
+                    .log_into(&job.log, &job.kill_order, supervisor.recalled(&execution.case.peer))
+                    .await;
             }
             let status = execution.interruption.as_ref().map_or(outcome.status, |(status, _)| *status);
             job.processes.take();

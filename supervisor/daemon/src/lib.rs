@@ -22,9 +22,11 @@ mod output;
 mod passages;
 mod pipeline;
 mod policy;
+mod preview;
 mod record;
 mod relay;
 mod resume;
+mod reviews;
 mod saved;
 mod screener;
 mod secrets;
@@ -61,6 +63,7 @@ struct Supervisor {
     gate: gate::Gate,
     grants: grants::Grants,
     clients: clients::Clients,
+    reviews: reviews::Reviews,
     jobs: jobs::Jobs,
     network: network::Network,
     notifier: notify::Notifier,

@@ -3,8 +3,8 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use execgate_filter::{Filter, Orders, Secrets, Settings};
-use execgate_protocol::{Filtering, Hint, Kept};
+use execgate_filter::{Filter, Orders, Secrets, Settings, filter_all};
+use execgate_protocol::{Filtering, Hint, Kept, Outcome};
 use sandbox_profiles::Result;
 
 use crate::Supervisor;
@@ -29,6 +29,8 @@ pub struct Output {
     request: String,
     /// Absent where there is nothing to look for.
     filters: Option<[Filter; 2]>,
+    /// What they redact.
+    redacting: Option<(Arc<Secrets>, Settings)>,
     /// How many of each filter's passages have been dealt with.
     passages_seen: [usize; 2],
     unfiltered: Vec<u8>,
@@ -59,7 +61,10 @@ impl Output {
                 filter => filter,
             };
         Ok(Self {
-            filters: filtering.map(|filtering| [filter(&filtering), filter(&filtering)]),
+            filters: filtering.as_ref().map(|filtering| [filter(filtering), filter(filtering)]),
+            redacting: filtering.map(|(secrets, all)| {
+                (secrets, Settings { keys: all.keys, personal: all.personal, ..Settings::default() })
+            }),
             kept: [(); 2].map(|()| Kept::new(policy.ledger.output.0)),
             supervisor: supervisor.clone(),
             case: case.clone(),
@@ -105,6 +110,16 @@ impl Output {
                 .unwrap_or_else(|error| tracing::error!("{error}"));
         }
         self.passages_seen[index] = passages.len();
+    }
+
+    /// A file's name can hold a secret too.
+    pub fn redact(&self, outcome: &mut Outcome) {
+        let Some((secrets, settings)) = &self.redacting else { return };
+        let hints =
+            outcome.hints.iter_mut().flat_map(|hint| [&mut hint.message].into_iter().chain(&mut hint.right));
+        for text in hints.chain(&mut outcome.reason).chain(&mut outcome.final_cwd) {
+            *text = String::from_utf8_lossy(&filter_all(secrets, *settings, text.as_bytes())).into_owned();
+        }
     }
 
     pub fn hints(&self) -> Vec<Hint> {

@@ -20,10 +20,33 @@ use crate::sessions::{Lease, Session};
 
 /// The family of the file tools' changes. No program can have this name.
 const FILE_EDITS: &str = "(file edits)";
+/// How much of each text of a refused request is recorded.
+const MAX_REFUSED: usize = 1024;
 const MAX_CAUSES: usize = 12;
 
 impl Supervisor {
-    pub async fn run(
+    /// Follows a request, and records it even if it fails before it has a verdict.
+    pub async fn take(
+        self: &Rc<Self>,
+        request: Request,
+        streams: Streams,
+        yes: bool,
+        client: &Connection,
+        peer: &Peer,
+    ) -> Result<Outcome> {
+        let start = |text: &[u8]| String::from_utf8_lossy(&text[..text.len().min(MAX_REFUSED)]).into_owned();
+        let words: Vec<_> = request.command.texts().take(MAX_CAUSES).map(|text| start(&text.0)).collect();
+        let [name, workspace] =
+            [peer.client(&request.place.client), &request.place.workspace].map(|text| start(text.as_bytes()));
+        self.run(request, streams, yes, client, peer).await.inspect_err(|error| {
+            self.record.refusal(serde_json::json!({
+                "uid": peer.uid, "client": name, "workspace": workspace, "command": words.join(" "),
+                "status": Status::Failed, "reason": start(error.0.as_bytes()),
+            }))
+        })
+    }
+
+    async fn run(
         self: &Rc<Self>,
         request: Request,
         streams: Streams,
@@ -174,7 +197,7 @@ impl Supervisor {
     }
 
     /// Why the policy as it is now does not let an approval stand, if it does not.
-    fn policy_objection(&self, case: &Case) -> Result<Option<(&'static str, String)>> {
+    pub fn policy_objection(&self, case: &Case) -> Result<Option<(&'static str, String)>> {
         let policy = self.policy()?;
         let mut verdict = case.screened.clone();
         apply_rules(&mut verdict, &policy.rules, &case.script().source);
@@ -207,6 +230,7 @@ impl Supervisor {
                 self.record.sync().await?;
             }
             case.check_pairing()?;
+            self.reviews.note(&case)?;
             Execution::start(self, case.clone(), ticket.clone(), session, by, streams).await
         };
         let mut execution = match start.await {

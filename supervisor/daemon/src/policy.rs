@@ -216,6 +216,16 @@ impl PolicyFile {
 }
 
 impl crate::Supervisor {
+    /// For after a prune, which may have taken the entry that had its text.
+    pub fn record_policy_again(&self) -> Result<()> {
+        if self.policy.path.exists() {
+            self.record.forget_policy()?;
+            self.policy.loaded.take();
+            drop(self.policy());
+        }
+        Ok(())
+    }
+
     pub fn policy(&self) -> Result<Rc<Policy>> {
         let policy = self.policy.current(|text| self.record.policy(text))?;
         if policy.airgap {

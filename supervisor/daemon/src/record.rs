@@ -19,6 +19,7 @@ use crate::admission::Case;
 
 /// Leaves half of the promised 100 ms for the disk.
 const SYNC_DELAY: Duration = Duration::from_millis(50);
+const REFUSALS_A_MINUTE: u64 = 120;
 const RECENT: usize = 50;
 /// The note that holds the digest of the policy that was last recorded.
 const POLICY_NOTE: &str = "policy";
@@ -77,6 +78,8 @@ pub struct Record {
     /// These go first once the ledger can be written again.
     owed: RefCell<VecDeque<Owed>>,
     is_sync_due: Rc<Cell<bool>>,
+    /// The minute of the last refusal, how many it has had, and how many have not been recorded since one was.
+    refusals: Cell<(u64, u64, u64)>,
     recent: RefCell<VecDeque<Recent>>,
 }
 
@@ -109,6 +112,7 @@ impl Record {
             owed: RefCell::default(),
             ledger: RefCell::new(ledger),
             is_sync_due: Rc::default(),
+            refusals: Cell::default(),
             recent: RefCell::default(),
         };
         for request in unfinished {
@@ -260,6 +264,21 @@ impl Record {
         let policy = json!({ "sha256": hex(&digest), "text": String::from_utf8_lossy(text) });
         self.append(Kind::Policy, None, &json!({ "act": "changed", "policy": policy }))?;
         self.ledger.borrow().set_note(POLICY_NOTE, &digest).map_err(failure)
+    }
+
+    /// Has the policy recorded again when it is next read.
+    pub fn forget_policy(&self) -> Result<()> {
+        self.ledger.borrow().set_note(POLICY_NOTE, &[]).map_err(failure)
+    }
+
+    /// Records a request that failed before it had a verdict. These cost their client nothing, not even its budget, so
+    /// a flood of them is only counted.
+    pub fn refusal(&self, mut fields: serde_json::Value) {
+        let (minute, (known, count, skipped)) = (now_ms() / 60_000, self.refusals.get());
+        let count = if minute == known { count } else { 0 };
+        fields["unrecorded_before"] = skipped.into();
+        let is_recorded = count < REFUSALS_A_MINUTE && self.append(Kind::Refusal, None, &fields).is_ok();
+        self.refusals.set((minute, count + 1, if is_recorded { 0 } else { skipped + 1 }));
     }
 
     /// Signs the last entry, and returns once that is on disk.

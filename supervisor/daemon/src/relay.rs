@@ -1,20 +1,21 @@
 //! Moves a running command's bytes: to and from its client, or into a job's log.
 
+use std::cell::RefCell;
 use std::future::pending;
 use std::pin::pin;
 use std::time::Duration;
 
 use execgate_protocol::frame::Kind;
-use execgate_protocol::{Event, Input, Outcome, Status};
+use execgate_protocol::{Event, Input, Kept, Outcome, Status};
 use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 use rustix::termios::Winsize;
 use tokio::net::unix::pipe::{Receiver, Sender};
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::connection::{CANCELLED, Connection, GONE};
 use crate::execution::Execution;
-use crate::jobs::RunningJob;
 
 const CHUNK: usize = 64 << 10;
 /// A pipe that is found full grows to this, which saves most of the switches between its two ends.
@@ -194,6 +195,7 @@ impl Execution {
         let mut outcome = self.outcome(last_word.map(|(notice, _)| notice)).await;
         if let Some(afterword) = self.afterword.take() {
             afterword.deliver(&mut outcome, client);
+            self.output.redact(&mut outcome);
         }
         outcome
     }
@@ -223,10 +225,11 @@ impl Execution {
         }
     }
 
-    /// Copies output into the job's log until the keeper's next notice, which it returns.
+    /// Copies output into a log until the keeper's next notice, which it returns.
     pub async fn log_into(
         &mut self,
-        job: &RunningJob,
+        log: &RefCell<Kept>,
+        kill_order: &Notify,
         stop: impl Future<Output = &'static str>,
     ) -> Option<execgate_keeper::Notice> {
         let (mut stop, mut timeout, mut buffer) = (pin!(stop), pin!(until(self.deadline)), Vec::new());
@@ -236,18 +239,18 @@ impl Execution {
                 notice = self.notices.recv() => break notice,
                 () = &mut timeout, if is_live => self.time_out().await,
                 reason = &mut stop, if is_live => self.interrupt(Status::Cancelled, reason.into()).await,
-                () = job.kill_order.notified(), if is_live => self.interrupt(Status::Cancelled, "it was killed as a job".into()).await,
+                () = kill_order.notified(), if is_live => self.interrupt(Status::Cancelled, "it was killed as a job".into()).await,
                 () = readable(&self.outputs[0], &self.pace) => { self.read(0, &mut buffer); }
                 () = readable(&self.outputs[1], &self.pace) => { self.read(1, &mut buffer); }
                 () = until(self.release_at) => (0..2).for_each(|index| self.release(index, &mut buffer, false)),
             }
-            job.log.borrow_mut().push(&buffer);
+            log.borrow_mut().push(&buffer);
             buffer.clear();
             // A job that never stops writing must not keep the thread to itself.
             tokio::task::yield_now().await;
         };
         (0..2).for_each(|index| self.drain(index, &mut buffer));
-        job.log.borrow_mut().push(&buffer);
+        log.borrow_mut().push(&buffer);
         notice.map(|(notice, _)| notice)
     }
 }

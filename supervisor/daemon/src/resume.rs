@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::{Arc, Weak};
 
 use execgate_filter::filter_all;
-use execgate_protocol::{Event, Outcome, Status, Streams};
+use execgate_protocol::{Event, Hint, Outcome, Status, Streams};
 use sandbox_profiles::{Error, Result, Step};
 use serde::Deserialize;
 use serde_json::json;
@@ -131,6 +131,10 @@ impl Supervisor {
                 outcome.reason = Some("it has run already, and this is its record".into())
             }
             _ => {}
+        }
+        if memchr::memmem::find(&kept, b" bytes dropped]\n").is_some() {
+            let message = "The ledger kept only the start and end of this output. A line marks the gap.";
+            outcome.hints.push(Hint::new("output-cut", message));
         }
         if !kept.is_empty() {
             client.queue(&Event::Started {

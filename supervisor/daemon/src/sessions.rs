@@ -128,6 +128,10 @@ impl Sessions {
         Self { launcher: Mutex::new(Helper::start("launcher").ok()), open: RefCell::default() }
     }
 
+    pub fn is_open(&self, key: &SessionKey) -> bool {
+        self.open.borrow().contains_key(key)
+    }
+
     pub fn len(&self) -> usize {
         self.open.borrow().len()
     }
@@ -257,6 +261,7 @@ impl Supervisor {
             uid: peer.uid,
             gid: peer.gid,
             store: stores.join(name).into(),
+            review: crate::reviews::id_of(key),
             limit_cpus: profile.limits.cpus.is_some(),
             workspace: key.place.workspace.clone(),
             home: key.place.home.clone(),

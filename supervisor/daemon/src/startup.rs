@@ -5,7 +5,7 @@ use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -77,6 +77,7 @@ fn run(layout: Layout, build: &'static str, detached: bool, system: bool) -> Res
         let has_been_used =
             || execgate_ledger::needs_keys(&layout.ledger()) || saved::has_sealed(&layout.state);
         let keys = Arc::new(Keys::open(&layout.state.join("keys"), has_been_used).map_err(record::failure)?);
+        let converted = refuse_clear_files(&layout)?;
         let supervisor = Rc::new(Supervisor {
             policy: policy::PolicyFile::new(layout.policy()),
             record: record::Record::open(&layout.ledger(), &keys)?,
@@ -86,6 +87,7 @@ fn run(layout: Layout, build: &'static str, detached: bool, system: bool) -> Res
             pruning: Default::default(),
             turns: Default::default(),
             clients: crate::clients::Clients::open(&layout.state)?,
+            reviews: crate::reviews::Reviews::open(&layout.state)?,
             gate: Default::default(),
             jobs: Default::default(),
             network: Default::default(),
@@ -101,12 +103,16 @@ fn run(layout: Layout, build: &'static str, detached: bool, system: bool) -> Res
             system,
             build,
         });
+        if !converted.exists() {
+            File::create(&converted).step(format_args!("make {}", converted.display()))?;
+        }
         for socket in [Socket::Operator, Socket::Request] {
             let listener = bind(&supervisor.layout, socket, system)
                 .step(format_args!("listen on {}", supervisor.layout.socket(socket).display()))?;
             tokio::task::spawn_local(server::accept(supervisor.clone(), listener, socket));
         }
         tokio::task::spawn_local(supervisor.clone().publish_heads());
+        tokio::task::spawn_local(supervisor.clone().recover_reviews());
         tracing::info!(pid = std::process::id(), build, system, "listening");
         if detached {
             File::open("/dev/null")
@@ -116,6 +122,20 @@ fn run(layout: Layout, build: &'static str, detached: bool, system: bool) -> Res
         lifetime::live(&supervisor, stop_signal).await;
         Ok(())
     })
+}
+
+/// Files in the formats that needed no key are taken over once. Later, anyone could have written one. Returns the
+/// file that marks that time as past.
+fn refuse_clear_files(layout: &Layout) -> Result<PathBuf> {
+    let mark = layout.state.join("keys/converted");
+    if mark.exists() && (execgate_ledger::is_format_1(&layout.ledger()) || grants::are_clear(&layout.state)) {
+        let error = Error(format!(
+            "the ledger or the grants in {} have been replaced with an unsigned, older format",
+            layout.state.display()
+        ));
+        return Err(error.cure(&format!("If you restored them from a backup, remove {}", mark.display())));
+    }
+    Ok(mark)
 }
 
 fn make_folders(layout: &Layout, system: bool) -> Result<()> {

@@ -4,9 +4,9 @@
 
 use std::ffi::{CStr, OsStr};
 use std::io::IoSliceMut;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
@@ -45,38 +45,54 @@ pub fn open_null(notice: &Notice, jail: &Jail) -> Option<Answer> {
     Some(Answer::Opened(file, flags.contains(OFlags::CLOEXEC)))
 }
 
+/// The thread that waits in a call.
+pub struct Caller<'a> {
+    pub notice: &'a Notice,
+    pub processes: &'a Processes,
+}
+
+impl Caller<'_> {
+    /// `AT_FDCWD`.
+    pub const CWD: i32 = -100;
+
+    fn own(&self, name: &str) -> Result<OwnedFd> {
+        self.processes.open(&format!("{}/{name}", self.notice.thread), OFlags::PATH).map(OwnedFd::from)
+    }
+
+    fn handle(&self, descriptor: i32) -> Result<OwnedFd> {
+        self.own(&if descriptor == Self::CWD { "cwd".into() } else { format!("fd/{descriptor}") })
+    }
+
+    /// The path at `address`, from the top of its jail.
+    pub fn path(&self, base: i32, address: u64) -> Result<PathBuf> {
+        let mut bytes = [0; 4096];
+        let path = CStr::from_bytes_until_nul(peek(self.notice, address, &mut bytes)?)
+            .map_err(|_| Errno::NAMETOOLONG)?;
+        let path = Path::new(OsStr::from_bytes(path.to_bytes()));
+        if path.is_absolute() {
+            return Ok(path.into());
+        }
+        // The link names the folder as the jail does, so `..` and links resolve as they would there.
+        let base = rustix::fs::readlink(path_of(&self.handle(base)?), Vec::new())?;
+        Ok(Path::new(OsStr::from_bytes(base.as_bytes())).join(path))
+    }
+}
+
 /// A `chmod` that sets a set-id bit: carried out for a folder, refused for anything else.
 pub fn chmod(notice: &Notice, listener: &Listener, processes: &Processes) -> Result<()> {
-    let [first, second, third, ..] = notice.arguments;
-    let at_cwd = rustix::fs::CWD.as_raw_fd();
+    let ([first, second, third, ..], caller) = (notice.arguments, Caller { notice, processes });
     let (descriptor, path, mode) = match notice.call {
         "fchmod" => (first as i32, None, second),
-        "chmod" => (at_cwd, Some(first), second),
+        "chmod" => (Caller::CWD, Some(first), second),
         _ => (first as i32, Some(second), third),
     };
-    let of_thread = |name: &str, flags| processes.open(&format!("{}/{name}", notice.thread), flags);
-    let handle = |descriptor: i32| {
-        let name = if descriptor == at_cwd { "cwd".into() } else { format!("fd/{descriptor}") };
-        of_thread(&name, OFlags::PATH).map(OwnedFd::from)
-    };
-    let target = match path {
-        None => handle(descriptor)?,
-        Some(address) => {
-            let mut bytes = [0; 4096];
-            let path = CStr::from_bytes_until_nul(peek(notice, address, &mut bytes)?)
-                .map_err(|_| Errno::NAMETOOLONG)?
-                .to_bytes();
-            // This is how glibc spells a chmod that does not follow links.
-            let own =
-                str::from_utf8(path).ok().and_then(|path| path.strip_prefix("/proc/self/fd/")?.parse().ok());
-            match own {
-                Some(descriptor) => handle(descriptor)?,
-                None => {
-                    // The link names the folder as the jail does, so `..` and links resolve as they would there.
-                    let base = rustix::fs::readlink(path_of(&handle(descriptor)?), Vec::new())?;
-                    let path = Path::new(OsStr::from_bytes(base.as_bytes())).join(OsStr::from_bytes(path));
-                    open_in(&of_thread("root", OFlags::PATH)?, &path, OFlags::PATH)?.into()
-                }
+    let target = match path.map(|address| caller.path(descriptor, address)).transpose()? {
+        None => caller.handle(descriptor)?,
+        // This is how glibc spells a chmod that does not follow links.
+        Some(path) => {
+            match path.to_str().and_then(|path| path.strip_prefix("/proc/self/fd/")?.parse().ok()) {
+                Some(descriptor) => caller.handle(descriptor)?,
+                None => open_in(&caller.own("root")?, &path, OFlags::PATH)?.into(),
             }
         }
     };

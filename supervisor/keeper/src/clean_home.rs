@@ -1,18 +1,17 @@
 //! The home of a request that holds a secret or a door. It has the workspace's caches, and none of the start-up files
 //! that an earlier command could have planted. It is that one request's, and so is the jail that is built around it.
 
-use std::fs::{self, File};
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rustix::fs::{CWD, Dir, Mode, OFlags, RenameFlags};
 use sandbox_profiles::Plan;
 use sandbox_profiles::plan::{Access, Mount};
 
+use crate::scrap::Scrap;
 use crate::stage;
 
-const HOMES: &str = "clean-homes";
 const MAX_DEPTH: usize = 64;
 /// Downloads, which no tool reads as settings.
 const CACHES: [&str; 10] = [
@@ -30,10 +29,7 @@ const CACHES: [&str; 10] = [
 
 /// Removed when dropped.
 pub struct CleanHome {
-    /// From the keeper's working directory, as the caller may not enter its parents.
-    folder: PathBuf,
-    /// Tells it from one that a killed keeper left.
-    _lock: File,
+    scrap: Scrap,
     /// What was installed in it moves to the lasting home. A secret could have been written anywhere.
     is_inherited: bool,
 }
@@ -41,21 +37,9 @@ pub struct CleanHome {
 impl CleanHome {
     /// Makes one, and puts it into `plan` at `home`.
     pub fn replace(plan: &mut Plan, home: &Path, is_inherited: bool) -> io::Result<Self> {
-        stage::make_folder(HOMES, 0o700)?;
-        let turn = File::open(HOMES)?;
-        turn.lock()?;
-        for left in fs::read_dir(HOMES)?.flatten().map(|entry| entry.path()) {
-            if File::open(&left).is_ok_and(|folder| folder.try_lock().is_ok()) {
-                let _ = fs::remove_dir_all(left);
-            }
-        }
-        let mut names = (0..).map(|number| Path::new(HOMES).join(number.to_string()));
-        let folder = names.find(|name| !name.exists()).unwrap_or_default();
-        stage::make_folder(&folder, 0o700)?;
-        let lock = File::open(&folder)?;
-        lock.lock()?;
+        let scrap = Scrap::new()?;
         if home.parent().is_some() {
-            plan.mounts.insert(home.into(), Mount::Own(folder.clone(), Access::Write));
+            plan.mounts.insert(home.into(), Mount::Own(scrap.folder.clone(), Access::Write));
         }
         for cache in CACHES {
             let is_in_home = plan.mount_of(&home.join(cache)).is_some_and(|(top, _)| top == home);
@@ -64,18 +48,17 @@ impl CleanHome {
                 plan.mounts.insert(home.join(cache), Mount::Own(lasting, Access::Write));
             }
         }
-        Ok(Self { folder, _lock: lock, is_inherited })
+        Ok(Self { scrap, is_inherited })
     }
 }
 
 impl Drop for CleanHome {
     fn drop(&mut self) {
         if self.is_inherited
-            && let (Ok(from), Ok(into)) = (make_through_no_link(&self.folder), enter(CWD, stage::HOME))
+            && let (Ok(from), Ok(into)) = (make_through_no_link(&self.scrap.folder), enter(CWD, stage::HOME))
         {
             merge(&from, &into, 0);
         }
-        let _ = fs::remove_dir_all(&self.folder);
     }
 }
 

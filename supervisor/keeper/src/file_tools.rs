@@ -148,32 +148,29 @@ fn write(path: &Path, content: &[u8]) -> io::Result<()> {
     Ok(draft.persist(real).map(drop)?)
 }
 
-/// A model knows a file only as it was shown. If it sends a marker that the file lacks, that stands for real text.
+/// A model knows a file only as it was shown. A line with a marker that the file lacks stands for real text.
 fn check_markers(path: &Path, content: &[u8]) -> io::Result<()> {
     for marker in [execgate_filter::MARKER, execgate_filter::HELD_MARKER] {
-        let new = count_markers(content, marker);
+        let new = count_marked_lines(content, marker);
         if new.is_empty() {
             continue;
         }
         let old = read_whole(path)?;
-        let old = count_markers(&old, marker);
-        if new.iter().any(|(whole, count)| old.get(whole).is_none_or(|known| count > known)) {
+        let old = count_marked_lines(&old, marker);
+        if new.iter().any(|(line, count)| old.get(line).is_none_or(|known| count > known)) {
             return Err(io::Error::other(format!(
                 "the new text holds `{marker}…]`, which would replace the real text that it stands for. \
-                 Patch only the other parts of the file"
+                 Patch only the other lines of the file"
             )));
         }
     }
     Ok(())
 }
 
-/// How often each name follows `marker`.
-fn count_markers<'a>(text: &'a [u8], marker: &str) -> HashMap<&'a [u8], usize> {
-    let mut counts = HashMap::new();
-    for place in memmem::find_iter(text, marker) {
-        let rest = &text[place + marker.len()..];
-        let end = rest.iter().position(|byte| !byte.is_ascii_alphanumeric() && !b"_- ".contains(byte));
-        *counts.entry(&rest[..end.unwrap_or(rest.len())]).or_default() += 1;
+fn count_marked_lines<'a>(text: &'a [u8], marker: &str) -> HashMap<&'a [u8], usize> {
+    let (mut counts, finder) = (HashMap::new(), memmem::Finder::new(marker));
+    for line in text.split(|&byte| byte == b'\n').filter(|line| finder.find(line).is_some()) {
+        *counts.entry(line.trim_ascii_end()).or_default() += 1;
     }
     counts
 }

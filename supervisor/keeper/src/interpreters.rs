@@ -15,17 +15,17 @@ use std::time::Instant;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use rustix::process::Pid;
 use sandbox_profiles::channel::Channel;
-use sandbox_profiles::{Error, Result, Spawn, Step, sys};
+use sandbox_profiles::{Error, Plan, Result, Spawn, Step, sys};
 
 const DRIVER: &str = include_str!("snippets.py");
 const VIRTUALENVS: [&str; 2] = [".venv/bin/python", "venv/bin/python"];
 
 /// The virtualenv that is nearest to `cwd` in the workspace. It only ever runs in the jail.
-pub fn of_project(cwd: &Path, workspace: &Path) -> Option<PathBuf> {
+pub fn of_project(cwd: &Path, workspace: &Path, plan: &Plan) -> Option<PathBuf> {
     let folders = cwd.ancestors().take_while(|folder| folder.starts_with(workspace));
     folders
         .flat_map(|folder| VIRTUALENVS.map(|python| folder.join(python)))
-        .find(|path| path.symlink_metadata().is_ok())
+        .find(|path| plan.source_of(path).symlink_metadata().is_ok())
 }
 
 /// Makes `spawn` run `python`, or else the Python on the caller's own `PATH`.

@@ -129,6 +129,9 @@ impl Jails {
                     missed.push(path.clone());
                 }
             }
+            if !kept.jail.plan.copies.is_empty() {
+                covers.apply_to_copies(&kept.jail).step("hide files in the copy")?;
+            }
             kept.is_covered = true;
         }
         covers.changed = missed.into_iter().collect();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
-use execgate_protocol::{Hint, Quarantined, Rights};
+use execgate_protocol::{Detail, Hint, Quarantined, Rights, Settlement};
 use execgate_screen::Needs;
 use sandbox_profiles::{Error, Profile, Spawn};
 use serde::{Deserialize, Serialize};
@@ -15,6 +15,8 @@ pub struct Launch {
     pub gid: u32,
     /// The folder for this user's lasting files in this workspace.
     pub store: OsString,
+    /// The name under which this session holds changes there.
+    pub review: String,
     pub limit_cpus: bool,
     /// These are the keeper's to read.
     pub workspace: String,
@@ -30,6 +32,10 @@ pub struct Setup {
     pub rights: Rights,
     /// The profile or a grant gives it a door, whatever its rights.
     pub has_standing_door: bool,
+    /// It works on the session's copy of the workspace.
+    pub on_copy: bool,
+    /// All that it writes is thrown away.
+    pub is_preview: bool,
     /// `PATH`, and the variables that locate toolchains and git's settings.
     pub variables: BTreeMap<String, String>,
 }
@@ -92,8 +98,18 @@ pub enum Question {
     },
     /// Answered with new sockets of the network that the processes with this tag are in.
     Sockets(u64),
+    /// A `Reviewing` in JSON, as is its answer: the channel's own encoding cannot hold a `Text`.
+    Review(String),
     Quarantine,
     Release(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reviewing {
+    Diff(Detail),
+    Settle(Settlement),
+    /// Ends the preview with this tag, and is answered with its diff.
+    Preview(u64),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -103,6 +119,7 @@ pub enum Answer {
     Digests(Vec<String>),
     Hints(Vec<Hint>),
     Sockets,
+    Review(String),
     Quarantine(Vec<Quarantined>),
 }
 

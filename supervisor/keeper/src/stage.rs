@@ -7,9 +7,10 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustix::fs::{CWD, FileType, Mode};
-use rustix::mount::{FsPickFlags, MountAttrFlags, MountPropagationFlags};
+use rustix::mount::{FsPickFlags, MountAttrFlags, MountPropagationFlags, UnmountFlags};
 use sandbox_profiles::mounts::{BLANK_FILE, BLANK_FOLDER, NEW_ROOT, attach, new_filesystem, open_path};
 use sandbox_profiles::profile::Size;
 use sandbox_profiles::{Result, Step};
@@ -28,10 +29,47 @@ const SCRATCH: &str = "stage/scratch";
 pub const SCRATCH_PLACES: [(&str, &str); 3] =
     [("/tmp", "stage/scratch/tmp"), ("/var/tmp", "stage/scratch/var-tmp"), ("/dev/shm", "stage/scratch/shm")];
 
+/// A folder that shows another, and takes writes in its place. It is unmounted when dropped.
+pub struct Overlay {
+    pub at: PathBuf,
+    mount: OwnedFd,
+}
+
+impl Overlay {
+    /// Nothing that is written to a `volatile` one is ever waited for.
+    pub fn mount(lower: &Path, upper: &Path, work: &Path, volatile: bool) -> io::Result<Self> {
+        static MOUNTED: AtomicU64 = AtomicU64::new(0);
+        let at = PathBuf::from(format!("stage/overlay-{}", MOUNTED.fetch_add(1, Ordering::Relaxed)));
+        [upper, work, &at].iter().try_for_each(|folder| make_folder(folder, 0o755))?;
+        // By descriptor, because the options' syntax gives colons and commas a meaning.
+        let handles = [open_path(CWD, lower)?, open_path(CWD, upper)?, open_path(CWD, work)?];
+        let [lower, upper, work] = handles.each_ref().map(path_of);
+        let mut options =
+            vec![("lowerdir", &*lower), ("upperdir", &upper), ("workdir", &work), ("userxattr", "")];
+        options.extend(volatile.then_some(("volatile", "")));
+        let mount = new_filesystem("overlay", &options, MountAttrFlags::MOUNT_ATTR_NODEV)?;
+        attach(&mount, open_path(CWD, &at)?)?;
+        Ok(Self { at, mount })
+    }
+
+    /// An overlay remembers each lookup, also of a file that the host has made or replaced since. Reconfiguring it
+    /// makes it forget all that is not in use.
+    pub fn refresh(&self) {
+        let _ = reconfigure(&self.mount, &[]);
+    }
+}
+
+impl Drop for Overlay {
+    fn drop(&mut self) {
+        let _ = rustix::mount::unmount(&self.at, UnmountFlags::DETACH);
+        let _ = fs::remove_dir(&self.at);
+    }
+}
+
 pub struct Stage {
     scratch: OwnedFd,
     /// The overlay over each of the host's caches, unless the file systems refused one.
-    caches: HashMap<PathBuf, Option<(PathBuf, OwnedFd)>>,
+    caches: HashMap<PathBuf, Option<Overlay>>,
     /// Two overlays must not share an upper folder, so each live session holds a slot of its own.
     slot: Option<(PathBuf, File)>,
 }
@@ -92,31 +130,16 @@ impl Stage {
             });
             self.caches.insert(cache.to_owned(), overlay.ok());
         }
-        self.caches[cache].as_ref().map(|(at, _)| at.clone())
+        self.caches[cache].as_ref().map(|overlay| overlay.at.clone())
     }
 
-    /// An overlay remembers each lookup, also of a package that the host has downloaded since.
-    /// Reconfiguring it makes it forget.
     pub fn refresh_caches(&self) {
-        for (_, overlay) in self.caches.values().flatten() {
-            let _ = reconfigure(overlay, &[]);
-        }
+        self.caches.values().flatten().for_each(Overlay::refresh);
     }
 
-    fn mount_overlay(&mut self, cache: &Path) -> io::Result<(PathBuf, OwnedFd)> {
-        let name = hex(&Sha256::digest(cache.as_os_str().as_bytes())[..8]);
-        let layer = self.slot()?.join(&name).display().to_string();
-        let (upper, work, at) = (format!("{layer}/upper"), format!("{layer}/work"), format!("stage/{name}"));
-        for folder in [&upper, &work, &at] {
-            make_folder(folder, 0o755)?;
-        }
-        // By descriptor, because the option's syntax gives colons and commas a meaning.
-        let handle = open_path(CWD, cache)?;
-        let lower = path_of(&handle);
-        let options = [("lowerdir", &*lower), ("upperdir", &upper), ("workdir", &work), ("userxattr", "")];
-        let overlay = new_filesystem("overlay", &options, MountAttrFlags::MOUNT_ATTR_NODEV)?;
-        attach(&overlay, open_path(CWD, Path::new(&at))?)?;
-        Ok((at.into(), overlay))
+    fn mount_overlay(&mut self, cache: &Path) -> io::Result<Overlay> {
+        let layer = self.slot()?.join(hex(&Sha256::digest(cache.as_os_str().as_bytes())[..8]));
+        Overlay::mount(cache, &layer.join("upper"), &layer.join("work"), false)
     }
 
     fn slot(&mut self) -> io::Result<PathBuf> {

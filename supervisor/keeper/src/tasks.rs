@@ -15,7 +15,10 @@ const MAX_HINTS: usize = 10;
 
 pub struct Task {
     pub jail: u64,
+    /// To the real workspace.
     pub can_write: bool,
+    /// To the session's copy of it.
+    pub writes_copy: bool,
     /// The command's, once it has exited.
     pub status: Option<i32>,
     /// The request has returned, and what is left of it is a job.
@@ -40,6 +43,7 @@ impl Task {
         Self {
             jail,
             can_write,
+            writes_copy: false,
             status,
             is_job: false,
             is_resident: false,
@@ -52,8 +56,8 @@ impl Task {
         }
     }
 
-    pub fn resident(jail: u64) -> Self {
-        Self { is_job: true, is_resident: true, ..Self::new(jail, true, false) }
+    pub fn resident(jail: u64, on_copy: bool) -> Self {
+        Self { is_job: true, is_resident: true, writes_copy: on_copy, ..Self::new(jail, !on_copy, false) }
     }
 
     /// Has it killed, unless it ends by itself first.

@@ -29,11 +29,15 @@ pub enum Kind {
     Upgrade,
     /// A connection through the proxy was asked for. An `Outcome` follows.
     Connection,
+    /// Held changes were applied, discarded or undone.
+    Review,
+    /// A request failed before it had a verdict.
+    Refusal,
 }
 
 impl Kind {
     /// Every kind that this version writes.
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 15] = [
         Self::Request,
         Self::Decision,
         Self::Intent,
@@ -47,6 +51,8 @@ impl Kind {
         Self::Prune,
         Self::Upgrade,
         Self::Connection,
+        Self::Review,
+        Self::Refusal,
     ];
 
     /// The name that is stored and hashed, so a released one never changes.
@@ -65,6 +71,8 @@ impl Kind {
             Self::Prune => "prune",
             Self::Upgrade => "upgrade",
             Self::Connection => "connection",
+            Self::Review => "review",
+            Self::Refusal => "refusal",
         }
     }
 

@@ -28,7 +28,7 @@ pub use export::verify_export;
 pub use head::{Head, PublicKey};
 pub use keys::Keys;
 pub use reader::Reader;
-pub use schema::needs_keys;
+pub use schema::{is_format_1, needs_keys};
 pub use syncer::Syncer;
 pub use walk::{Fault, Verification};
 pub use writer::Ledger;

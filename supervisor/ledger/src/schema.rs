@@ -46,11 +46,18 @@ CREATE TABLE notes (name TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
 /// The note that holds the public key, encrypted. It tells whether both keys are this ledger's.
 const KEY_NOTE: &str = "keys";
 
+fn format_of(path: &Path) -> Result<i64, Error> {
+    check(&connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?, path)
+}
+
 /// Whether a ledger is at `path` that needs keys, or something that may be one.
 pub fn needs_keys(path: &Path) -> bool {
-    let format = || check(&connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?, path);
     path.metadata().is_ok_and(|file| file.len() > 0)
-        && !matches!(format(), Ok(1) | Err(Error::NotALedger { .. }))
+        && !matches!(format_of(path), Ok(1) | Err(Error::NotALedger { .. }))
+}
+
+pub fn is_format_1(path: &Path) -> bool {
+    matches!(format_of(path), Ok(1))
 }
 
 /// Opens an existing file.

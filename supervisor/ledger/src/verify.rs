@@ -1,7 +1,9 @@
 //! Walks the ledger's own tables.
 
 use rusqlite::{Connection, ErrorCode, Row};
+use sha2::{Digest, Sha256};
 
+use crate::chain::hex;
 use crate::content;
 use crate::head::{CHECKPOINT_EVERY, Signature};
 use crate::keys::Keys;
@@ -98,6 +100,17 @@ fn extend(walk: &mut Walk, row: &Row, keys: &Keys, visitor: &mut dyn Visitor) ->
     visitor.entry(&found).map_err(|what| Fault { seq: found.seq, what })
 }
 
+/// A payload that ends in its output's digest binds the output to the chain, also against whoever has the key.
+fn check_output(payload: &[u8], output: &[u8]) -> Result<(), &'static str> {
+    let ending = payload.strip_suffix(b"\"}").and_then(|rest| rest.split_last_chunk::<64>());
+    match ending.filter(|(rest, _)| rest.ends_with(b"\"output_sha256\":\"")) {
+        Some((_, digest)) if hex(&Sha256::digest(output)).as_bytes() != digest => {
+            Err("its output is not the one that it names")
+        }
+        _ => Ok(()),
+    }
+}
+
 fn decode<'a>(
     row: &'a Row,
     keys: &Keys,
@@ -112,7 +125,7 @@ fn decode<'a>(
         Some(body) => {
             let output = blob(row, 8, "output")?.unwrap_or_default();
             let (salt, plain) = content::open_body(keys, &hash, body, output.len())?;
-            content::open_output(keys, &hash, output)?;
+            check_output(&plain, &content::open_output(keys, &hash, output)?)?;
             Some((salt, &payload.insert(plain)[..]))
         }
         None => None,
@@ -128,4 +141,19 @@ fn decode<'a>(
         hash,
         content,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn output_must_have_the_digest_that_its_payload_names() {
+        let payload = format!(r#"{{"status":"exited","output_sha256":"{}"}}"#, hex(&Sha256::digest("kept")));
+        assert!(check_output(payload.as_bytes(), b"kept").is_ok());
+        assert!(
+            check_output(payload.as_bytes(), b"swapped").is_err()
+                && check_output(payload.as_bytes(), b"").is_err()
+        );
+    }
 }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Class, Finding, Rights, Severity, escape, format_duration, now_ms};
+use crate::{Class, Finding, Preview, Rights, Severity, Tone, escape, format_duration, now_ms};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Card {
@@ -32,6 +32,10 @@ pub struct Card {
     pub exact: Option<String>,
     /// What a family grant would allow, if one is on offer.
     pub family: Option<String>,
+    /// Only the operator sees it.
+    #[schemars(skip)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preview: Option<Preview>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +46,37 @@ pub enum Style {
     Cause,
     Alarm,
     Faint,
+    Added,
+    Removed,
+}
+
+impl From<Tone> for Style {
+    fn from(tone: Tone) -> Self {
+        match tone {
+            Tone::Plain => Self::Plain,
+            Tone::Heading => Self::Command,
+            Tone::Added => Self::Added,
+            Tone::Removed => Self::Removed,
+            Tone::Alarm => Self::Alarm,
+            Tone::Faint => Self::Faint,
+        }
+    }
+}
+
+impl Style {
+    /// `text`, which is escaped already, in this style's ANSI colours if asked.
+    pub fn paint(self, text: &str, colour: bool) -> String {
+        let code = match self {
+            Self::Plain => "0",
+            Self::Command => "1",
+            Self::Cause => "1;33",
+            Self::Alarm => "1;31",
+            Self::Faint => "2",
+            Self::Added => "32",
+            Self::Removed => "31",
+        };
+        if colour { format!("\x1b[{code}m{text}\x1b[0m") } else { text.into() }
+    }
 }
 
 /// One line of a card: a short heading, then escaped text.
@@ -54,6 +89,18 @@ pub struct Line {
 /// The width of the column of headings.
 pub const HEADING_WIDTH: usize = 9;
 
+/// Like the command, all that it wrote stands behind a bar.
+fn preview_lines(Preview { ending, output, diff }: &Preview) -> Vec<Line> {
+    let output = output.lines().map(|line| (Tone::Faint, escape::line(line)));
+    let patches = diff.changes.iter().flat_map(|change| change.patch_lines());
+    let barred = |(tone, text): (Tone, String)| Line {
+        heading: "",
+        spans: vec![(Style::Faint, "┊ ".into()), (tone.into(), text)],
+    };
+    let first = Line { heading: "preview", spans: vec![(Style::Plain, escape::line(ending))] };
+    [first].into_iter().chain(output.chain(patches).chain(diff.summary()).map(barred)).collect()
+}
+
 impl Card {
     pub fn title(&self) -> String {
         let left = format_duration(self.expires_ms.saturating_sub(now_ms()) / 1000);
@@ -63,6 +110,7 @@ impl Card {
     /// The reasons come after the command, so that a long script cannot push them away from the prompt.
     pub fn lines(&self) -> Vec<Line> {
         let mut lines = self.command_lines();
+        lines.extend(self.preview.iter().flat_map(preview_lines));
         let mut add = |heading, style, text: &str| {
             lines.push(Line { heading, spans: vec![(style, escape::line(text))] })
         };
@@ -139,14 +187,7 @@ impl Card {
         for line in self.lines() {
             text += &format!("  {:HEADING_WIDTH$}", line.heading);
             for (style, span) in line.spans {
-                let code = match style {
-                    Style::Plain => "0",
-                    Style::Command => "1",
-                    Style::Cause => "1;33",
-                    Style::Alarm => "1;31",
-                    Style::Faint => "2",
-                };
-                text += &if colour { format!("\x1b[{code}m{span}\x1b[0m") } else { span };
+                text += &style.paint(&span, colour);
             }
             text.push('\n');
         }

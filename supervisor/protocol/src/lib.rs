@@ -37,5 +37,8 @@ pub use review_text::Tone;
 pub use text::Text;
 pub use verdict::{Class, Finding, Severity};
 
+/// What a result lists as `enforced` if the command worked on a copy of the workspace.
+pub const ON_COPY: &str = "workspace-copy";
+
 /// Changes when a client of the old protocol could no longer be served.
 pub const PROTOCOL: u32 = 1;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Call, Ceiling, Class, Job, Place, Request, Status, Streams, Text};
+use crate::{Call, Ceiling, Class, Detail, Job, Place, Request, Review, Settlement, Status, Streams, Text};
 
 /// What the operator socket takes.
 #[derive(Debug, Serialize, Deserialize)]
@@ -37,6 +37,19 @@ pub enum OperatorCall {
     /// the air-gap.
     Probe {
         port: u16,
+    },
+    /// Runs a waiting request on a throwaway copy, and replies with its card.
+    Preview {
+        id: String,
+    },
+    Reviews,
+    Diff {
+        review: String,
+        detail: Detail,
+    },
+    Settle {
+        review: String,
+        settlement: Settlement,
     },
     Grants,
     Revoke {
@@ -166,6 +179,8 @@ pub struct Board {
     /// Every waiting request, in the order in which to answer them.
     pub waiting: Vec<Queued>,
     pub jobs: Vec<Job>,
+    /// The sessions that may hold changes.
+    pub reviews: Vec<Review>,
     /// Newest first.
     pub recent: Vec<Recent>,
 }
@@ -174,6 +189,8 @@ pub struct Board {
 pub struct Queued {
     pub id: String,
     pub class: Class,
+    /// Its card has gained a preview.
+    pub is_previewed: bool,
     /// The start of it.
     pub command: String,
 }

@@ -163,6 +163,7 @@ pub enum Mode {
     None,
     #[default]
     Ask,
+    Review,
     Auto,
 }
 

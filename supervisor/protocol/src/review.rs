@@ -12,6 +12,8 @@ pub struct Detail {
     pub patch: bool,
     /// Nothing is folded.
     pub all: bool,
+    /// Nobody is going to read it, so it does not count as shown.
+    pub is_glance: bool,
     /// Only these, and what is beneath them. Each is absolute, or starts at the workspace.
     pub paths: Vec<Text>,
 }

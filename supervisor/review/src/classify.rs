@@ -47,7 +47,7 @@ fn git_folder(item: &Item) -> Option<&Path> {
     }
 }
 
-/// Objects, references and the state of work in progress. Anything else in a git folder is shown.
+/// Objects, references, samples and the state of work in progress. Anything else in a git folder is shown.
 fn is_gits_own(path: &Path) -> bool {
     const NAMES: [&str; 10] = [
         "objects",
@@ -63,8 +63,7 @@ fn is_gits_own(path: &Path) -> bool {
     ];
     let name = path.file_name().unwrap_or_default().as_bytes();
     path.iter().any(|part| NAMES.iter().any(|name| part == *name))
-        || name.ends_with(b"HEAD")
-        || name.ends_with(b"MSG")
+        || ["HEAD", "MSG", ".sample", "description"].iter().any(|end| name.ends_with(end.as_bytes()))
 }
 
 /// A file that cannot be read, or a line that cannot be understood, folds nothing.

@@ -79,6 +79,8 @@ pub struct Held {
     since: Time,
     /// Nothing could write since the last survey.
     is_idle: bool,
+    /// A quiet settle has changed an upper folder. Whoever mounts the overlay afresh clears this.
+    pub has_dropped: bool,
 }
 
 const FIND: &str = "find the held changes";
@@ -94,7 +96,8 @@ impl Held {
         let layers = roots.into_iter().map(layer).collect();
         let store = store::open(store)?;
         let since = store.stamp(SINCE).step(FIND)?.map_or((0, 0), |since| since.modified);
-        let mut held = Self { store, layers, holdings: Vec::new(), since, is_idle: false };
+        let mut held =
+            Self { store, layers, holdings: Vec::new(), since, is_idle: false, has_dropped: false };
         let _lock = held.store.lock().step(FIND)?;
         held.reload()?;
         Ok(held)
@@ -137,7 +140,9 @@ impl Held {
         self.settle(false)?;
         let mut scan = self.scan(is_protected)?;
         let diff = show::diff(&self.holdings, &mut scan.items, detail).step(FIND)?;
-        self.remember(Some(Shown { token: diff.token.clone(), rest: diff.token.clone() }))?;
+        if !detail.is_glance {
+            self.remember(Some(Shown { token: diff.token.clone(), rest: diff.token.clone() }))?;
+        }
         Ok(Diff { can_undo: self.can_undo(), ..diff })
     }
 
@@ -233,7 +238,10 @@ impl Held {
     }
 
     fn survey(&mut self, is_quiet: bool) -> Result<()> {
-        self.holdings.iter_mut().try_for_each(|holding| survey::run(holding, self.since, is_quiet)).step(FIND)
+        for holding in &mut self.holdings {
+            self.has_dropped |= survey::run(holding, self.since, is_quiet).step(FIND)?;
+        }
+        Ok(())
     }
 
     /// Whether the user has made a folder that the session made too. What is held in it then needs bases.

@@ -27,10 +27,11 @@ struct Survey<'a> {
     /// Copies of real files with no real file at their path: the session moved them there, or the user deleted it.
     orphans: Vec<PathBuf>,
     may_have_moved: bool,
+    has_dropped: bool,
 }
 
-/// Changes the upper folder only if `is_quiet`.
-pub fn run(holding: &mut Holding, since: Time, is_quiet: bool) -> Result<()> {
+/// Changes the upper folder only if `is_quiet`. Returns whether it has dropped anything from it.
+pub fn run(holding: &mut Holding, since: Time, is_quiet: bool) -> Result<bool> {
     let lower = holding.lower()?;
     let mut survey = Survey {
         bases: &mut holding.bases,
@@ -41,6 +42,7 @@ pub fn run(holding: &mut Holding, since: Time, is_quiet: bool) -> Result<()> {
         unchanged: Vec::new(),
         orphans: Vec::new(),
         may_have_moved: false,
+        has_dropped: false,
     };
     while let Some((path, was_complete)) = survey.waiting.pop() {
         let Some(upper) = holding.upper.folder(&path)? else { continue };
@@ -60,11 +62,15 @@ pub fn run(holding: &mut Holding, since: Time, is_quiet: bool) -> Result<()> {
         for path in survey.unchanged.iter().rev() {
             if holding.upper.remove_one(path)? {
                 survey.bases.remove(path);
+                survey.has_dropped = true;
             }
         }
+    }
+    let has_dropped = survey.has_dropped;
+    if is_quiet {
         holding.mirror_top(&lower)?;
     }
-    holding.save_bases()
+    holding.save_bases().map(|()| has_dropped)
 }
 
 impl Survey<'_> {
@@ -112,6 +118,7 @@ impl Survey<'_> {
         if is_needless && self.is_quiet {
             upper.remove_one(name)?;
             self.bases.remove(path);
+            self.has_dropped = true;
         } else {
             self.bases.set(path, base);
         }

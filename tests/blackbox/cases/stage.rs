@@ -25,6 +25,8 @@ const INHERITED: u32 = 7;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Sandbox {
     Execgate,
+    /// In review mode.
+    Copy,
     None,
 }
 
@@ -100,7 +102,7 @@ impl Stage {
             match step {
                 Step::Host(script) => succeed("a host step", self.host(script)?)?,
                 Step::Jail(script) => requests.push(self.request(script)?),
-                Step::Restart(true) if self.sandbox == Sandbox::Execgate => {
+                Step::Restart(true) if self.sandbox != Sandbox::None => {
                     succeed("stopping", self.execgate(&["stop"])?)?;
                 }
                 Step::Restart(_) => {}
@@ -150,6 +152,7 @@ impl Stage {
         let script = format!("echo {STARTED} >&2\n{}", self.fill(script));
         let mut output = match self.sandbox {
             Sandbox::Execgate => self.execgate(&["run", "--yes", "--mode", "ask", "-c", &script])?,
+            Sandbox::Copy => self.execgate(&["run", "--yes", "--mode", "review", "-c", &script])?,
             Sandbox::None => self.call(Path::new("bash"), &["-c", &script])?,
         };
         // A whole line, because a refusal may quote the script.

@@ -18,6 +18,9 @@ pub struct Case {
     pub needs: Vec<String>,
     #[serde(default)]
     pub env: BTreeMap<String, String>,
+    /// The host must see what the jail did, so it is not played in review mode.
+    #[serde(default)]
+    pub reaches_host: bool,
     pub workspace: Option<String>,
     pub socket: Option<String>,
     pub cleanup: Option<String>,

@@ -27,6 +27,7 @@ pub fn card(id: &str, command: &str) -> Card {
         expires_ms: 0,
         exact: Some("this very command in this folder".into()),
         family: None,
+        preview: None,
     }
 }
 
@@ -47,7 +48,12 @@ impl Desk {
     }
 
     fn queue(&mut self, ids: &[&str]) {
-        let queued = |id: &&str| Queued { id: id.to_string(), class: Class::Act, command: "make".into() };
+        let queued = |id: &&str| Queued {
+            id: id.to_string(),
+            class: Class::Act,
+            is_previewed: false,
+            command: "make".into(),
+        };
         let job = Job {
             published: Vec::new(),
             client: "cli".into(),
@@ -59,7 +65,7 @@ impl Desk {
             status: Status::Running,
             exit_code: None,
         };
-        let board = Board { waiting: ids.iter().map(queued).collect(), jobs: vec![job], recent: Vec::new() };
+        let board = Board { waiting: ids.iter().map(queued).collect(), jobs: vec![job], ..Board::default() };
         self.app.update(Input::Board(board));
         self.draw();
     }

@@ -61,5 +61,7 @@ fn style(kind: card::Style) -> Style {
         card::Style::Cause => Style::new().yellow().bold().underlined(),
         card::Style::Alarm => Style::new().red().bold(),
         card::Style::Faint => Style::new().dim(),
+        card::Style::Added => Style::new().green(),
+        card::Style::Removed => Style::new().red(),
     }
 }

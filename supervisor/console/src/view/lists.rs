@@ -73,7 +73,7 @@ struct Entry<'a> {
     command: &'a str,
 }
 
-fn queued(Queued { id, class, command }: &Queued) -> Entry<'_> {
+fn queued(Queued { id, class, command, .. }: &Queued) -> Entry<'_> {
     Entry { id, time_ms: None, state: class.name().into(), colour: class_colour(*class), command }
 }
 

@@ -119,7 +119,11 @@ pub const MAKES_GIT_FOLDER: [&str; 5] = ["HEAD", "objects", "refs", "commondir",
 
 /// Whether git could take config and hooks from `folder`, whatever it is called.
 pub fn is_git_folder(folder: &Path) -> bool {
-    let has = |name| Facts::at(&folder.join(name)).is_some();
+    looks_like_git(folder, |name| Facts::at(&folder.join(name)).is_some())
+}
+
+/// The same, if it has the entries that `has` says.
+pub fn looks_like_git(folder: &Path, has: impl Fn(&str) -> bool) -> bool {
     folder.ends_with(".git")
         || (has("objects") && has("refs") && (has("HEAD") || has("worktrees")))
         || (has("commondir") && has("HEAD"))

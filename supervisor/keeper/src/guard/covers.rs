@@ -42,6 +42,9 @@ pub struct Covers {
     pub changed: BTreeSet<PathBuf>,
     /// The paths whose cover is to come off.
     pub withdrawn: BTreeSet<PathBuf>,
+    /// Each file that has been hidden since the session's copy was mounted. An overlay can go on showing a file
+    /// that the host has replaced or removed.
+    ever: BTreeMap<PathBuf, (Kind, Identity)>,
 }
 
 impl Covers {
@@ -53,9 +56,44 @@ impl Covers {
         self.by_path.keys()
     }
 
+    pub fn ever(&self) -> impl Iterator<Item = (&PathBuf, &Kind)> {
+        self.ever.iter().map(|(path, (kind, _))| (path, kind))
+    }
+
+    /// Whether a file that was hidden is no longer, or is another one.
+    pub fn has_outdated(&self) -> bool {
+        let is_current = |(path, (kind, file)): (&PathBuf, &(Kind, Identity))| {
+            self.get(path).is_some_and(|cover| (&cover.kind, &cover.file) == (kind, file))
+        };
+        !self.ever.iter().all(is_current)
+    }
+
+    /// For when no copy is mounted.
+    pub fn forget_outdated(&mut self) {
+        let hiding = self.by_path.iter().filter(|(_, cover)| cover.kind != Kind::Protected);
+        self.ever = hiding.map(|(path, cover)| (path.clone(), (cover.kind.clone(), cover.file))).collect();
+    }
+
+    /// Hides in `jail`'s copies all that was ever hidden. Protected files can be changed there, and the diff says so.
+    pub fn apply_to_copies(&self, jail: &Jail) -> io::Result<()> {
+        for (path, kind) in self.ever().filter(|(path, _)| is_copied(jail, path)) {
+            let Some(Ok(target)) = locate(jail, path).map(|(top, relative)| open_path(top, relative)) else {
+                continue;
+            };
+            let seen = Facts::of(&target)?;
+            if let Some(with) = needed_cover(jail, path, kind, &seen) {
+                jail.cover(&target, with)?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn set(&mut self, path: &Path, kind: Kind, file: &Facts) {
         let folder = path.parent().and_then(Facts::at).map(|facts| facts.identity);
         let anchors = self.by_path.remove(path).map(|old| old.anchors).unwrap_or_default();
+        if kind != Kind::Protected {
+            self.ever.entry(path.to_owned()).or_insert((kind.clone(), file.identity)).0 = kind.clone();
+        }
         self.by_path.insert(path.to_owned(), Cover { kind, file: file.identity, folder, anchors });
         self.changed.insert(path.to_owned());
     }
@@ -83,7 +121,8 @@ impl Covers {
 
     /// Puts the cover of `path` into `jail`. Returns false if the file has moved on since it was seen.
     pub fn apply(&self, path: &Path, jail: &Jail) -> io::Result<bool> {
-        let (Some(cover), Some((top, relative))) = (self.get(path), locate(jail, path)) else {
+        let place = locate(jail, path).filter(|_| !is_copied(jail, path));
+        let (Some(cover), Some((top, relative))) = (self.get(path), place) else {
             return Ok(true);
         };
         let Ok(target) = open_path(top, relative) else { return Ok(false) };
@@ -92,17 +131,10 @@ impl Covers {
         if cover.kind == Kind::Protected && seen.identity != cover.file && take_off(path, jail).is_some() {
             return Ok(false);
         }
-        let blank = Path::new(if seen.kind == FileType::Directory { BLANK_FOLDER } else { BLANK_FILE });
-        let with = match (&cover.kind, lifted(jail, path, &cover.kind)) {
-            (_, Some(Access::Write)) => return Ok(true),
-            (Kind::Protected, _) | (_, Some(Access::Read)) => None,
-            _ if seen.kind == FileType::Symlink => None,
-            (Kind::Masked(mask), _) => Some(&**mask),
-            (Kind::Private | Kind::Sealed, _) => Some(blank),
-        };
-        let is_in_place = seen.is_mount
-            && with.is_none_or(|with| Facts::at(with).is_some_and(|with| with.identity == seen.identity));
-        if !is_in_place {
+        if lifted(jail, path, &cover.kind) == Some(Access::Write) {
+            return Ok(true);
+        }
+        if let Some(with) = needed_cover(jail, path, &cover.kind, &seen) {
             if seen.identity != cover.file && !seen.is_mount {
                 return Ok(false);
             }
@@ -124,9 +156,29 @@ impl Covers {
     }
 }
 
+fn is_copied(jail: &Jail, path: &Path) -> bool {
+    jail.plan.copies.iter().any(|(top, _)| path.starts_with(top))
+}
+
+/// What to mount over the file that is `seen` at `path`, as `Jail::cover` takes it, unless all is in place.
+fn needed_cover<'a>(jail: &Jail, path: &Path, kind: &'a Kind, seen: &Facts) -> Option<Option<&'a Path>> {
+    let blank = Path::new(if seen.kind == FileType::Directory { BLANK_FOLDER } else { BLANK_FILE });
+    let with = match (kind, lifted(jail, path, kind)) {
+        (_, Some(Access::Write)) => return None,
+        (Kind::Protected, _) | (_, Some(Access::Read)) => None,
+        _ if seen.kind == FileType::Symlink => None,
+        (Kind::Masked(_), _) if seen.kind == FileType::Directory => Some(blank),
+        (Kind::Masked(mask), _) => Some(&**mask),
+        (Kind::Private | Kind::Sealed, _) => Some(blank),
+    };
+    let is_in_place = seen.is_mount
+        && with.is_none_or(|with| Facts::at(with).is_some_and(|with| with.identity == seen.identity));
+    (!is_in_place).then_some(with)
+}
+
 /// Takes a cover off `path` in `jail`, if one lies there. A mount of the host's own stays.
 pub fn take_off(path: &Path, jail: &Jail) -> Option<()> {
-    let (top, relative) = locate(jail, path)?;
+    let (top, relative) = locate(jail, path).filter(|_| !is_copied(jail, path))?;
     let (folder, name) =
         (open_path(top, &Path::new(".").join(relative.parent()?)).ok()?, Path::new(relative.file_name()?));
     let seen = Facts::of(open_path(&folder, name).ok()?).ok()?;

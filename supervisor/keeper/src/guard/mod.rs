@@ -25,8 +25,7 @@ use rustix::io::Errno;
 use sandbox_profiles::{LANDLOCK_COVERS_SOCKET_FILES, Result, sys};
 
 use self::covers::{Covers, Kind};
-use self::rules::Protected;
-pub use self::rules::Rules;
+pub use self::rules::{Protected, Rules};
 use self::tree::{Change, Tree, keys_beneath};
 use crate::git::harmless::{MAKES_GIT_FOLDER, is_git_folder};
 use crate::resolve::{Facts, Identity};
@@ -40,7 +39,7 @@ pub type IsHosts<'a> = &'a dyn Fn(&Path, &Facts) -> bool;
 const THE_HOSTS: IsHosts = &|_, _| true;
 
 pub struct Guard {
-    rules: Rules,
+    pub rules: Rules,
     tree: Tree,
     pub covers: Covers,
     hidden: hidden::Hidden,

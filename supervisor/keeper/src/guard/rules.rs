@@ -14,6 +14,8 @@ use crate::resolve::is_beneath;
 pub const PROTECTED_DEPTH: usize = 8;
 const GIT_NAMES: [&str; 5] = [".git", "hooks", "config", "config.worktree", "index"];
 
+type IsGit<'a> = &'a dyn Fn(&Path) -> bool;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protected {
     /// Any content could be run.
@@ -178,11 +180,18 @@ impl Rules {
 
     /// The role of something that is not a folder.
     pub fn role(&self, path: &Path) -> Role {
-        let mut role = self.own_role(path);
+        self.role_given(path, &is_git_folder)
+    }
+
+    /// The same, in a tree whose git folders are these.
+    pub fn role_given(&self, path: &Path, is_git_folder: IsGit) -> Role {
+        let mut role = self.own_role(path, is_git_folder);
         for (real, alias, _) in &self.aliases {
             let Ok(rest) = path.strip_prefix(real) else { continue };
             let other = match alias {
-                Alias::Like(place) => self.own_role(&place.iter().chain(rest).collect::<PathBuf>()),
+                Alias::Like(place) => {
+                    self.own_role(&place.iter().chain(rest).collect::<PathBuf>(), is_git_folder)
+                }
                 Alias::Hidden => Role { hidden: path == real, protected: None },
                 Alias::Protected => Role { hidden: false, protected: Some(Protected::Whole) },
             };
@@ -192,7 +201,7 @@ impl Rules {
         role
     }
 
-    fn own_role(&self, path: &Path) -> Role {
+    fn own_role(&self, path: &Path, is_git_folder: IsGit) -> Role {
         let Some(names) = self.names(path).filter(|names| !names.is_empty()) else { return Role::default() };
         // Packages ship their authors' editor settings, and no editor opens them as a project.
         let applies = !names.contains(&&b"node_modules"[..]);
@@ -207,12 +216,12 @@ impl Rules {
         };
         Role {
             hidden: self.hidden.selects(&names, usize::MAX),
-            protected: git_role(path, &names).or(by_pattern),
+            protected: git_role(path, &names, is_git_folder).or(by_pattern),
         }
     }
 }
 
-fn git_role(path: &Path, names: &[&[u8]]) -> Option<Protected> {
+fn git_role(path: &Path, names: &[&[u8]], is_git_folder: IsGit) -> Option<Protected> {
     let beneath_git = |wanted: &[&[u8]]| {
         let mut places = path.ancestors().zip(names.iter().rev());
         places.any(|(place, name)| wanted.contains(name) && place.parent().is_some_and(is_git_folder))

@@ -51,6 +51,7 @@ impl Keeper<'_> {
                 *descriptors = jail.sockets().step("make a socket in the jail")?;
                 Answer::Sockets
             }
+            Question::Review(question) => Answer::Review(self.review(&question)?),
             Question::Quarantine => Answer::Quarantine(quarantine::list()),
             Question::Release(id) => {
                 self.refresh()?;

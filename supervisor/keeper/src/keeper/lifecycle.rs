@@ -2,7 +2,7 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use sandbox_profiles::Error;
@@ -11,6 +11,9 @@ use super::Keeper;
 use crate::activity::Activity;
 use crate::processes::Census;
 use crate::{Notice, limits};
+
+/// How often the keeper looks at what jobs have changed in the copy.
+const SETTLING: Duration = Duration::from_secs(1);
 
 impl Keeper<'_> {
     pub(super) fn census(&self) -> Census {
@@ -62,8 +65,13 @@ impl Keeper<'_> {
             self.is_suspect = false;
             self.activity.end();
         }
+        let is_copy_due = due.iter().any(|(tag, _)| self.tasks[tag].writes_copy)
+            || (self.settled_at.elapsed() > SETTLING && self.tasks.values().any(|task| task.writes_copy));
         for (tag, status) in due {
             self.conclude(tag, status, lives(tag));
+        }
+        if is_copy_due {
+            self.settle_copy(false);
         }
         self.trim_jails();
     }

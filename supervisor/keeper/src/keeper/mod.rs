@@ -3,11 +3,13 @@
 mod alarm;
 mod answers;
 mod lifecycle;
+mod review;
 mod snippets;
 mod start;
 mod workspace;
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
@@ -19,6 +21,7 @@ use sandbox_profiles::{Error, Profile, Report, Result, Step, SyscallTable, sys};
 
 use crate::activity::{Activity, Rest};
 use crate::cgroups::Cgroup;
+use crate::copies::Copy;
 use crate::guard::{Guard, Rules};
 use crate::interpreters::Interpreter;
 use crate::jails::Jails;
@@ -29,7 +32,7 @@ use crate::resolve::Identity;
 use crate::site::Site;
 use crate::stage::Stage;
 use crate::tasks::Task;
-use crate::{Launch, Notice, Order, calls, git};
+use crate::{Launch, Notice, Order, calls, copies, git};
 
 /// How often the keeper looks at a session that has processes, and at one that it is killing.
 const TICK: Duration = Duration::from_millis(100);
@@ -57,6 +60,12 @@ struct Keeper<'a> {
     /// The view that the last `IsPlain` was answered in.
     planned_view: Option<(crate::Setup, u64)>,
     jails: Jails,
+    previews: Vec<review::Preview>,
+    /// The name of the session's held changes, and once they are needed their copy and its lock.
+    review: &'a str,
+    copy: Option<(Copy, File)>,
+    /// When what the copy holds was last looked at.
+    settled_at: Instant,
     tasks: BTreeMap<u64, Task>,
     interpreters: Vec<Interpreter>,
     activity: Activity,
@@ -77,6 +86,7 @@ enum Source {
 
 pub fn serve(launch: &Launch, supervisor: &Channel, cgroup: &Cgroup, table: &SyscallTable) -> Result<()> {
     rustix::thread::set_name(c"execgate-keeper").step("name the keeper")?;
+    copies::recover()?;
     let mut keeper = Keeper {
         supervisor,
         cgroup,
@@ -93,6 +103,10 @@ pub fn serve(launch: &Launch, supervisor: &Channel, cgroup: &Cgroup, table: &Sys
         view_setup: Default::default(),
         planned_view: None,
         jails: Jails::default(),
+        previews: Vec::new(),
+        review: &launch.review,
+        copy: None,
+        settled_at: Instant::now(),
         tasks: BTreeMap::new(),
         interpreters: Vec::new(),
         activity: Activity::default(),
@@ -103,6 +117,7 @@ pub fn serve(launch: &Launch, supervisor: &Channel, cgroup: &Cgroup, table: &Sys
     let ended = keeper.run();
     // Also when the supervisor was killed: what the jails left must not pass for the host's next time.
     keeper.end_jails(&Error("the session has ended".into()));
+    keeper.settle_copy(false);
     ended
         .or_else(|error| if error.kind() == io::ErrorKind::UnexpectedEof { Ok(()) } else { Err(error) })
         .step("keep the session")
@@ -204,6 +219,7 @@ impl Keeper<'_> {
                 if let Err(error) = self.start(*run, descriptors) {
                     self.tell(&Notice::Failed(tag, error));
                     self.trim_jails();
+                    self.previews.retain(|preview| preview.tag.is_some());
                 }
             }
             Order::Kill(tag) => {
@@ -228,9 +244,21 @@ impl Keeper<'_> {
         else {
             return;
         };
-        let own = match call.call.contains("chmod") {
-            true => Some(sys::Answer::Done(calls::chmod(&call, listener, &self.processes))),
-            false => calls::open_null(&call, jail),
+        let own = if call.call.contains("chmod") {
+            Some(sys::Answer::Done(calls::chmod(&call, listener, &self.processes)))
+        } else if !jail.plan.copies.is_empty() {
+            let own = self
+                .previews
+                .iter()
+                .find(|preview| preview.jail == id)
+                .map(|preview| &preview.throwaway.copy);
+            let sight = own.or(self.copy.as_ref().map(|(copy, _)| copy)).zip(self.guard.as_ref());
+            let prepared = sight.map_or(Ok(()), |(copy, guard)| {
+                copies::rename::prepare(&call, jail, &self.processes, &guard.covers, copy.held.layers())
+            });
+            Some(if prepared.is_ok() { sys::Answer::Proceed } else { sys::Answer::Done(prepared) })
+        } else {
+            calls::open_null(&call, jail)
         };
         if let Some(answer) = own {
             return listener.answer(call, answer);

@@ -92,7 +92,8 @@ impl Keeper<'_> {
             Ok::<_, io::Error>(interpreter)
         };
         self.interpreters.push({ start }().step("start Python in the jail")?);
-        self.tasks.insert(tag, Task::resident(jail));
+        let on_copy = self.jails.get(jail).is_some_and(|jail| !jail.plan.copies.is_empty());
+        self.tasks.insert(tag, Task::resident(jail, on_copy));
         Ok(self.interpreters.len() - 1)
     }
 

@@ -26,6 +26,17 @@ impl Keeper<'_> {
             Some((_, id)) => id,
             None => self.jail_for(&setup)?,
         };
+        let (writes_copy, writes_host) = (
+            setup.on_copy && !setup.view && !setup.is_preview,
+            !setup.view && !setup.on_copy && !setup.is_preview,
+        );
+        if let Some((copy, _)) = self.copy.as_mut().filter(|_| writes_copy) {
+            copy.held.begin()?;
+        }
+        self.previews
+            .iter_mut()
+            .filter(|preview| preview.jail == id)
+            .for_each(|preview| preview.tag = Some(spawn.tag));
         self.prepare()?;
         if !setup.view {
             self.stage.refresh_caches();
@@ -39,7 +50,9 @@ impl Keeper<'_> {
             Runner::AsGiven => {}
             Runner::Python => interpreters::choose(&mut spawn, None, path)?,
             Runner::Snippet(_) => {
-                let own = interpreters::of_project(spawn.cwd.as_ref(), &self.site.workspace);
+                let own = self.jails.get(id).and_then(|jail| {
+                    interpreters::of_project(spawn.cwd.as_ref(), &self.site.workspace, &jail.plan)
+                });
                 interpreters::choose(&mut spawn, own, path)?
             }
         }
@@ -58,12 +71,13 @@ impl Keeper<'_> {
             master = Some(near);
         }
         let (tag, limits, abi) = (spawn.tag, jail.plan.limits, jail.landlock_abi);
-        let mut task = Task::new(id, !setup.view, !self.stage.is_scratch_full());
+        let mut task = Task::new(id, writes_host, !self.stage.is_scratch_full());
+        task.writes_copy = writes_copy;
         if matches!(runner, Runner::Snippet(Some(_))) {
             task.grace = NAMESPACE_GRACE;
         }
         match runner {
-            Runner::Snippet(namespace) if setup.rights.is_empty() => self
+            Runner::Snippet(namespace) if setup.rights.is_empty() && !setup.is_preview => self
                 .start_snippet(id, namespace, spawn, descriptors)?
                 .into_iter()
                 .for_each(|hint| task.hint(hint)),
@@ -74,7 +88,7 @@ impl Keeper<'_> {
             Runner::AsGiven | Runner::Python => jail.spawn(spawn, descriptors).step(STARTING)?,
         }
         self.tasks.insert(tag, task);
-        if !setup.view {
+        if writes_host {
             self.is_suspect = true;
             self.activity.note_spawn();
         }
@@ -85,6 +99,7 @@ impl Keeper<'_> {
             format!("landlock-abi-{abi}"),
             if setup.view { "read-only-view" } else { "workspace-guard" }.into(),
         ]);
+        enforced.extend((setup.on_copy || setup.is_preview).then(|| execgate_protocol::ON_COPY.into()));
         enforced.extend(self.meter.enforced(&limits));
         let started =
             Notice::Started { tag, enforced, kept_bytes: limits.output.map_or(u64::MAX, |size| size.0) };

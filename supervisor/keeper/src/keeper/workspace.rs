@@ -1,6 +1,8 @@
 //! Keeps the jails in step with the workspace.
 
+use std::collections::BTreeMap;
 use std::path::Path;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use execgate_protocol::Hint;
@@ -8,9 +10,11 @@ use sandbox_profiles::plan::Access;
 use sandbox_profiles::{Error, Jail, Result, Step};
 
 use super::Keeper;
+use super::review::Preview;
 use crate::activity::Activity;
 use crate::cgroups::Controller;
 use crate::clean_home::CleanHome;
+use crate::copies::Throwaway;
 use crate::guard::covers::{self, Kind};
 use crate::guard::{Guard, IsHosts, Rules};
 use crate::planner::Planner;
@@ -43,25 +47,50 @@ impl Keeper<'_> {
     /// Finds or builds the jail for `setup`. Nothing may run in it before it has been covered.
     pub(super) fn jail_for(&mut self, setup: &Setup) -> Result<u64> {
         self.refresh()?;
+        self.publish_git_settings(&setup.variables)?;
+        if setup.on_copy {
+            self.mount_copy()?;
+        }
+        let id = self.find_or_start(setup)?;
+        self.guard_git_settings()?;
+        Ok(id)
+    }
+
+    pub(super) fn publish_git_settings(&mut self, variables: &BTreeMap<String, String>) -> Result<()> {
         let planner = self.planner.as_ref().expect("`refresh` made one");
-        let is_same_caller = self.view_setup.variables == setup.variables;
+        let is_same_caller = self.view_setup.variables == *variables;
         if !is_same_caller || self.git_settings.as_ref().is_none_or(|settings| !settings.stamps.still_hold())
         {
             self.git_settings =
-                Some(git::settings::publish(planner, &setup.variables).step("write git's settings")?);
-            self.view_setup = Setup { view: true, variables: setup.variables.clone(), ..Setup::default() };
+                Some(git::settings::publish(planner, variables).step("write git's settings")?);
+            self.view_setup = Setup { view: true, variables: variables.clone(), ..Setup::default() };
         }
-        let id = self.find_or_start(setup)?;
+        Ok(())
+    }
+
+    pub(super) fn guard_git_settings(&mut self) -> Result<()> {
         self.ensure_guard()?;
         if let Some((guard, settings)) = self.guard.as_mut().zip(self.git_settings.as_ref()) {
             guard.follow_global_config(&settings.helpers);
         }
-        Ok(id)
+        Ok(())
     }
 
     fn find_or_start(&mut self, setup: &Setup) -> Result<u64> {
         let planner = self.planner.as_mut().ok_or_else(|| Error("the profile has just changed".into()))?;
-        let plan = planner.plan(setup, &mut self.stage)?;
+        let mut plan = planner.plan(setup, &mut self.stage)?;
+        if setup.on_copy {
+            let (copy, _) = self
+                .copy
+                .as_ref()
+                .filter(|(copy, _)| copy.is_mounted())
+                .ok_or_else(|| Error("the copy was lost".into()))?;
+            Rc::make_mut(&mut plan).copies = copy.places();
+        }
+        let throwaway = setup
+            .is_preview
+            .then(|| Throwaway::replace(Rc::make_mut(&mut plan), &planner.project()))
+            .transpose()?;
         let has_secret = !setup.rights.secrets.is_empty();
         let is_alone = has_secret || setup.rights.has_door();
         if !is_alone && let Some(id) = self.jails.find(&plan) {
@@ -76,7 +105,9 @@ impl Keeper<'_> {
         let (table, cgroup) = (self.table, self.cgroup);
         let jail =
             Jail::start(plan, table, &cgroup.entrances(), file_tools::perform, || drop(self.ensure_guard()))?;
-        Ok(self.jails.add(jail, !setup.rights.is_empty(), home))
+        let id = self.jails.add(jail, !setup.rights.is_empty() || setup.is_preview, home);
+        self.previews.extend(throwaway.map(|throwaway| Preview { jail: id, tag: None, throwaway }));
+        Ok(id)
     }
 
     pub(super) fn ensure_guard(&mut self) -> Result<()> {
@@ -115,6 +146,7 @@ impl Keeper<'_> {
                 .filter(|id| self.tasks.values().all(|task| task.jail != *id || task.is_resident));
             let why = Error("the profile has changed".into());
             idle.collect::<Vec<_>>().into_iter().for_each(|id| self.lose_jail(id, &why));
+            self.unmount_copy(&why, true);
             (self.guard, self.guarded) = (None, Some(guarded));
         }
         if !self.jails.all.is_empty() {
