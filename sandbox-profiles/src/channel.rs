@@ -40,7 +40,8 @@ impl Channel {
     }
 
     pub fn send<T: Serialize>(&self, message: &T, descriptors: &[BorrowedFd]) -> io::Result<()> {
-        let packet = postcard::to_extend(message, vec![INLINE]).map_err(io::Error::other)?;
+        let mut packet = vec![INLINE];
+        postcard::to_extend(message, &mut packet).map_err(io::Error::other)?;
         if packet.len() <= MAX_PACKET {
             return self.send_packet(&packet, descriptors);
         }

@@ -66,9 +66,9 @@ impl Held {
     }
 
     /// Waits for the answer to a connection's card. The error is how the card ended instead.
-    pub async fn approval(&self) -> std::result::Result<(), Outcome> {
+    pub async fn approval(&self) -> std::result::Result<(), Box<Outcome>> {
         let _ = self.state.subscribe().wait_for(|state| !matches!(state, State::Waiting)).await;
-        if let State::Over(outcome) = &*self.state.borrow() { Err(outcome.clone()) } else { Ok(()) }
+        if let State::Over(outcome) = &*self.state.borrow() { Err(outcome.clone().into()) } else { Ok(()) }
     }
 }
 

@@ -55,7 +55,7 @@ fn write(folder: &Folder, name: &str, bytes: &[u8]) -> io::Result<()> {
 }
 
 pub fn save(folder: &Folder, name: &str, value: &impl Serialize) -> io::Result<()> {
-    write(folder, name, &postcard::to_stdvec(value).map_err(io::Error::other)?)
+    write(folder, name, &postcard::to_vec(value).map_err(io::Error::other)?)
 }
 
 pub fn load<T: DeserializeOwned>(folder: &Folder, name: &str) -> io::Result<Option<T>> {

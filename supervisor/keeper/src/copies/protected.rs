@@ -27,8 +27,7 @@ impl<'a> Judge<'a> {
     /// Where `path` is as it was, and where as it is held.
     fn places(&self, path: &Path) -> Option<[PathBuf; 2]> {
         self.layers.iter().find_map(|[top, lower, upper]| {
-            Some([lower, upper].map(|side| side.join(path.strip_prefix(top).unwrap_or(path))))
-                .filter(|_| path.starts_with(top))
+            path.strip_prefix(top).ok().map(|rest| [lower.join(rest), upper.join(rest)])
         })
     }
 

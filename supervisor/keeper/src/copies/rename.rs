@@ -42,7 +42,7 @@ pub fn prepare(
         let parent = OwnedFd::from(open_in(&jail.root, path.parent()?, OFlags::DIRECTORY).ok()?);
         let place = std::fs::read_link(path_of(&parent)).ok()?.join(path.file_name()?);
         let is_copied = jail.plan.copies.iter().any(|(top, _)| place.starts_with(top) && place != *top);
-        Some((parent, place)).filter(|_| is_copied)
+        is_copied.then_some((parent, place))
     };
     let is_the_hosts = |place: &Path| {
         let beneath = layers

@@ -28,7 +28,7 @@ fn each_kind_of_change_has_its_line() {
             "deleted void/",
         ];
         assert_eq!(fixture.lines(), expected);
-        let detail = Detail { patch: true, all: false, paths: texts(&["./lib/../text"]) };
+        let detail = Detail { is_glance: false, patch: true, all: false, paths: texts(&["./lib/../text"]) };
         let changes = fixture.held.diff(&detail, &is_protected).unwrap().changes;
         let patches: Vec<_> = changes.into_iter().map(|change| change.patch).collect();
         assert_eq!(patches, [Some("@@ -6,7 +6,7 @@\n 6\n 7\n 8\n-9\n+nine\n 10\n 11\n 12\n".into())]);

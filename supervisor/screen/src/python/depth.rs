@@ -44,7 +44,7 @@ pub(super) fn is_too_deep(source: &str, depth: usize) -> bool {
                     level.inner = level.inner.max(closed.tallest + 1);
                 }
             }
-            TokenKind::Name
+            TokenKind::Identifier
             | TokenKind::Int
             | TokenKind::Float
             | TokenKind::String

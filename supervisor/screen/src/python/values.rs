@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ruff_python_ast::{Alias, Expr, ExprCall, FStringPart, InterpolatedStringElement, Operator};
+use ruff_python_ast::{Alias, Expr, ExprCall, FStringPartRef, InterpolatedStringElement, Operator};
 
 use super::calls::rule_named;
 use crate::arg::HOLE;
@@ -169,10 +169,10 @@ impl<'a> Scope<'a> {
         })
     }
 
-    fn formatted(&mut self, part: &FStringPart, reach: usize) -> String {
+    fn formatted(&mut self, part: FStringPartRef, reach: usize) -> String {
         match part {
-            FStringPart::Literal(literal) => literal.value.to_string(),
-            FStringPart::FString(string) => (string.elements.iter())
+            FStringPartRef::Literal(literal) => literal.value.to_string(),
+            FStringPartRef::FString(string) => (string.elements.iter())
                 .map(|element| match element {
                     InterpolatedStringElement::Literal(literal) => literal.value.to_string(),
                     InterpolatedStringElement::Interpolation(inner) => {

@@ -120,8 +120,6 @@ impl Judge {
             Command::Simple(simple) => self.simple_command(program, simple),
             Command::Compound(compound, redirects) => self.compound(program, compound, redirects.as_ref()),
             Command::Function(definition) => self.define_function(program, definition),
-            // The lexer reads `[[ ]]` itself, so brush never builds one.
-            Command::ExtendedTest(..) => self.not_understood("[["),
         }
     }
 
@@ -164,7 +162,8 @@ impl Judge {
                     self.altered = true;
                 }
             }
-            // The lexer reads `(( ))` itself, so brush never builds one.
+            // The lexer reads `[[ ]]` and `(( ))` itself, so brush never builds one.
+            CompoundCommand::ExtendedTest(_) => self.not_understood("[["),
             CompoundCommand::Arithmetic(_) | CompoundCommand::ArithmeticForClause(_) => {
                 self.not_understood("((")
             }
