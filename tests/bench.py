@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time execgate beside bubblewrap and beside no sandbox, in a throwaway home, and print the ratios.
 
-Needs hyperfine, bubblewrap, git, make and a C compiler.
+Needs hyperfine, bubblewrap, curl, git, make and a C compiler.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmark import kept, ledger
+from benchmark import kept, ledger, network
 from benchmark.commands import ARCHIVE_FILES, C_FILES, LARGE_FILES, Bench, Medians
 
 REPOSITORY = Path(__file__).resolve().parent.parent
@@ -54,6 +54,7 @@ ROWS = {
     "compile": Row(f"`make`, {C_FILES} C files", "unconfined", 1.03, Bench.compile),
     "unpack": Row(f"`tar x`, {ARCHIVE_FILES:,} files", "unconfined", 1.5, Bench.unpack),
     "output": Row("1 GiB of output", "cat", 2, Bench.output),
+    "tunnel": Row("1 GiB through a tunnel", "direct", 1.5, network.tunnel),
     "ledger-true": Row("warm `true`, large ledger", "empty", 1.1, ledger.warm_true),
     "ledger-touch": Row("warm `touch f`, large ledger", "empty", 1.1, ledger.warm_touch),
     "ledger-list": Row("`ledger list`", "small", 1.1, ledger.latest),
@@ -62,6 +63,7 @@ ROWS = {
     "verify-file": Row("`ledger verify --file`", "sha256sum", 3, ledger.verify_file),
 }
 SCREEN = "screen"
+TOOLS = ["hyperfine", "bwrap", "curl", "git", "make", "cc"]
 
 
 def print_row(*cells: str) -> None:
@@ -72,7 +74,7 @@ def print_row(*cells: str) -> None:
 
 
 def print_table(execgate: Path, names: list[str]) -> None:
-    if missing := [tool for tool in ["hyperfine", "bwrap", "git", "make", "cc"] if not shutil.which(tool)]:
+    if missing := [tool for tool in TOOLS if not shutil.which(tool)]:
         sys.exit(f"install {', '.join(missing)}")
     print_row("Row", "What", "execgate", "Beside", "Its time", "Ratio", "Goal")
     print_row(*["---"] * 7)
@@ -87,6 +89,8 @@ def print_table(execgate: Path, names: list[str]) -> None:
                 bench.stop()
             times = [f"{seconds * 1000:.2f} ms" for seconds in (ours, theirs)]
             print_row(name, row.what, times[0], row.beside, times[1], f"{ours / theirs:.2f}x", f"{row.goal}x")
+        for note in bench.notes:
+            print(f"\n{note}")
 
 
 def cargo(*arguments: str) -> str:

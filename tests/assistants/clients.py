@@ -69,8 +69,8 @@ def opencode(url):
 
 
 CLIENTS = {
-    "claude": Client("@anthropic-ai/claude-code", "2.1.358", claude, {"Bash", "Monitor"}),
-    "codex": Client("@openai/codex", "0.177.4", codex, {"exec_command", "write_stdin"}),
+    "claude": Client("@anthropic-ai/claude-code", "2.1.361", claude, {"Bash", "Monitor"}),
+    "codex": Client("@openai/codex", "0.182.0", codex, {"exec_command", "write_stdin"}),
     "gemini": Client("@google/gemini-cli", "0.72.0", gemini, {"run_shell_command"}, ("--yolo",)),
-    "opencode": Client("opencode-ai", "1.19.5", opencode, {"bash"}),
+    "opencode": Client("opencode-ai", "1.19.6", opencode, {"bash"}),
 }

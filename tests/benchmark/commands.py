@@ -59,6 +59,8 @@ class Bench:
         self.base = base
         self.home = base / "home"
         self.home.mkdir()
+        # Figures that are not times, to print below the table.
+        self.notes: list[str] = []
         self.env = {
             "PATH": "/usr/local/bin:/usr/bin:/bin",
             "LANG": "C.UTF-8",

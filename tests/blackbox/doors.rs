@@ -110,7 +110,8 @@ fn the_air_gap_closes_open_doors_and_nothing_opens_one() {
         assert!(world.has_helper("proxy"));
 
         world.policy(&format!("airgap = true\n{policy}"));
-        assert_eq!(client.finish().exited(1).stdout, "hello\n");
+        // While the proxy ends, the second attempt may connect and get nothing.
+        assert_eq!(client.finish().stdout, "hello\n");
         wait_until("the proxy to end", || !world.has_helper("proxy"));
         assert_eq!(world.attach(&waiting)["status"], "blocked");
         for right in [["--allow-port", &port], ["--allow-host", "example.invalid"]] {

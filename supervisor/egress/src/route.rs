@@ -146,10 +146,11 @@ fn screen(
         Host::Address(_) => format!("{} is {kind}.", exact.host),
     };
     let right = match address.is_loopback() && !LOOPBACK.contains(&address) {
-        true => format!("--allow-host {exact}"),
-        false => exact.right(),
+        true => Some(format!("--allow-host {exact}")),
+        // A resolver that blocks a name answers with no address, and no right changes that.
+        false => (!address.is_unspecified()).then(|| exact.right()),
     };
-    Err(Stop::Refused(Refusal { why, right: Some(right) }))
+    Err(Stop::Refused(Refusal { why, right }))
 }
 
 /// The two families take turns, so that a broken one costs little.
@@ -199,7 +200,7 @@ mod tests {
         let own = addresses("9.9.9.9");
         let screened = |found, granted| match screen(&target, addresses(found), &addresses(granted), &own) {
             Ok(passed) => Ok(passed),
-            Err(Stop::Refused(refusal)) => Err(refusal.right.unwrap()),
+            Err(Stop::Refused(refusal)) => Err(refusal.right.unwrap_or_default()),
             Err(failed) => panic!("{failed:?}"),
         };
         assert_eq!(screened("10.0.0.1 8.8.8.8 9.9.9.9", ""), Ok(addresses("8.8.8.8")));
@@ -208,6 +209,7 @@ mod tests {
         assert_eq!(screened("9.9.9.9", ""), Err("--allow-host 9.9.9.9:8443".into()));
         assert_eq!(screened("fd00::1", "10.0.0.2"), Err("--allow-host [fd00::1]:8443".into()));
         assert_eq!(screened("::1", ""), Err("--allow-port 8443".into()));
+        assert_eq!(screened("0.0.0.0", ""), Err(String::new()));
         assert_eq!(screened("127.0.1.1", ""), Err("--allow-host 127.0.1.1:8443".into()));
     }
 

@@ -91,7 +91,7 @@ impl Target {
     pub fn is_loopback(&self) -> bool {
         match &self.host {
             Host::Name(name) => name == "localhost",
-            Host::Address(address) => address.is_loopback(),
+            Host::Address(address) => address.is_loopback() || address.is_unspecified(),
         }
     }
 

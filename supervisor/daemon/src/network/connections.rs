@@ -28,7 +28,8 @@ pub struct Outbound {
     door: Rc<Door>,
     tenant: Rc<Tenant>,
     target: Target,
-    decided_by: Option<&'static str>,
+    /// The profile or a grant allows it, and it ends when that does.
+    is_standing: bool,
     card: Option<Rc<Held>>,
 }
 
@@ -98,7 +99,7 @@ impl Supervisor {
             return proxy.order(Order::Cut(number));
         };
         let tenant = door.tenant.borrow().clone();
-        let mut outbound = Outbound { door, tenant, target, decided_by: None, card: None };
+        let mut outbound = Outbound { door, tenant, target, is_standing: false, card: None };
         let decided = self.decide_connection(&mut outbound);
         let card = outbound.card.clone();
         proxy.connections.borrow_mut().insert(number, Connection { ticket: None, outbound: Some(outbound) });
@@ -164,7 +165,9 @@ impl Supervisor {
             fields["decided_by"] = by.into();
             fields["secrets"] =
                 json!(self.bound_secrets(&outbound).map(|(name, _)| name).collect::<Vec<_>>());
-            outbound.decided_by = Some(by);
+            // An answer that became a grant is revoked with it.
+            let standing = self.allowance(&outbound.tenant.case).map_err(refusal)?.decide(&outbound.target);
+            outbound.is_standing = standing.is_some_and(|by| by != "request");
             Ok((permit, self.record.open_connection(&outbound.tenant.case, fields).map_err(refusal)?))
         });
         match verdict {
@@ -280,7 +283,7 @@ impl Supervisor {
         let mut judged = std::collections::HashMap::new();
         let standing: Vec<_> = (proxy.connections.borrow().iter())
             .filter_map(|(number, connection)| Some((*number, connection.outbound.as_ref()?)))
-            .filter(|(_, outbound)| matches!(outbound.decided_by, Some("profile" | "grant")))
+            .filter(|(_, outbound)| outbound.is_standing)
             .map(|(number, outbound)| (number, outbound.tenant.clone(), outbound.target.clone()))
             .collect();
         for (number, tenant, target) in standing {

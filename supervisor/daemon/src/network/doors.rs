@@ -18,7 +18,9 @@ use crate::record::random_letters;
 
 const MAX_HINTS: usize = 10;
 const PRELOAD: &str = "proxy.cjs";
+/// A session's jails share these files, so a request with no bound secret must not write the one that others need.
 const BUNDLE: &str = "certificates.pem";
+const BUNDLE_WITH_PROXY: &str = "certificates-with-proxy.pem";
 
 /// A request in a jail that has a door.
 pub struct Tenant {
@@ -114,8 +116,9 @@ impl Supervisor {
         let proxy = self.proxy()?;
         let mut files = vec![(PRELOAD.into(), execgate_egress::NODE_PRELOAD.into())];
         let bundle = proxy.bundle(!stand_ins.is_empty()).await?;
-        let trust = bundle.as_ref().map(|_| format!("{SETTINGS}/{BUNDLE}"));
-        files.extend(bundle.map(|bundle| (BUNDLE.into(), bundle)));
+        let name = if stand_ins.is_empty() { BUNDLE } else { BUNDLE_WITH_PROXY };
+        let trust = bundle.as_ref().map(|_| format!("{SETTINGS}/{name}"));
+        files.extend(bundle.map(|bundle| (name.into(), bundle)));
         let mut variables =
             execgate_egress::variables(PROXY_PORT, &format!("{SETTINGS}/{PRELOAD}"), trust.as_deref());
         for (name, value) in

@@ -23,6 +23,8 @@ use crate::admission::Case;
 use crate::decision::Decision;
 
 const GAPPED: &str = "this machine is air-gapped, and nothing opens a door";
+/// A connection to any of these reaches what `--allow-port` is for.
+const THIS_MACHINE: [&str; 5] = ["localhost", "127.0.0.1", "[::1]", "0.0.0.0", "[::]"];
 
 #[derive(Default)]
 pub struct Network {
@@ -55,7 +57,7 @@ pub fn check_doors(hosts: &[String], ports: &[u16]) -> Result<Vec<String>> {
         let refused = |why| Error(format!("cannot allow the host {host:?}: {why}"));
         let rule: HostRule = host.parse().map_err(refused)?;
         match Target::parse(host, Some(0))
-            .is_ok_and(|target| ["localhost", "127.0.0.1", "[::1]"].contains(&&*target.host.to_string()))
+            .is_ok_and(|target| THIS_MACHINE.contains(&&*target.host.to_string()))
         {
             true => Err(refused(
                 "a jail has a loopback of its own. Ask for a port of this machine, with --allow-port",

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -52,6 +52,21 @@ pub fn serve_proxy() -> io::Result<()> {
     execgate_egress::serve(supervisor)
 }
 
+/// What the supervisor was told to trust in place of the system's roots.
+fn own_roots() -> Option<PathBuf> {
+    std::env::var_os("SSL_CERT_FILE").map(PathBuf::from)
+}
+
+/// Only the certificates of a PEM file. Jails read them, and the file could hold a key too.
+fn certificates(path: &Path) -> io::Result<Vec<u8>> {
+    const END: &str = "-----END CERTIFICATE-----";
+    let bytes = std::fs::read(path)?;
+    let text = String::from_utf8_lossy(&bytes);
+    let blocks = text.split_inclusive(END).filter(|block| block.ends_with(END));
+    let found = blocks.filter_map(|block| Some(&block[block.rfind("-----BEGIN CERTIFICATE-----")?..]));
+    Ok(found.flat_map(|certificate| [certificate, "\n"]).flat_map(str::bytes).collect())
+}
+
 fn settings(policy: &NetworkPolicy) -> Result<Settings> {
     let variable = |name: &str| std::env::var(name).or_else(|_| std::env::var(name.to_uppercase())).ok();
     let upstream = |name| {
@@ -61,20 +76,17 @@ fn settings(policy: &NetworkPolicy) -> Result<Settings> {
             .step(format_args!("use ${name}"))
             .map(|()| url)
     };
-    let system =
-        variable("SSL_CERT_FILE").map(PathBuf::from).into_iter().chain(SYSTEM_ROOTS.map(PathBuf::from));
-    let mut roots = system.filter_map(|path| std::fs::read(path).ok()).next().unwrap_or_default();
+    let system = own_roots().into_iter().chain(SYSTEM_ROOTS.map(PathBuf::from));
+    let mut roots = system
+        .filter_map(|path| certificates(&path).ok())
+        .find(|roots| !roots.is_empty())
+        .unwrap_or_default();
     if let Some(path) = &policy.certificates {
-        let own = std::fs::read_to_string(path).step(format_args!("read {}", path.display()))?;
-        let start = own
-            .find("-----BEGIN CERTIFICATE-----")
-            .ok_or("it holds no certificate in PEM")
-            .step(format_args!("use {}", path.display()))?;
-        // Jails read this, and the file could hold a key too.
-        for block in own[start..].split_inclusive("-----END CERTIFICATE-----") {
-            let certificate = block.rfind("-----BEGIN CERTIFICATE-----").map(|start| &block[start..]);
-            roots.extend(certificate.iter().flat_map(|certificate| ["\n", certificate]).flat_map(str::bytes));
+        let own = certificates(path).step(format_args!("read {}", path.display()))?;
+        if own.is_empty() {
+            return Err(Error(format!("cannot use {}: it holds no certificate in PEM", path.display())));
         }
+        roots.extend(own);
     }
     Ok(Settings {
         https_upstream: upstream("https_proxy")?,
@@ -122,8 +134,10 @@ impl Proxy {
             }
         }
         let configured = self.configured.borrow();
-        let needed = configured.as_ref().filter(|(policy, _)| opens_tls || policy.certificates.is_some());
-        Ok(needed.map(|(_, roots)| [roots, &b"\n"[..], own.as_bytes()].concat()))
+        let needed = configured
+            .as_ref()
+            .filter(|(policy, _)| opens_tls || policy.certificates.is_some() || own_roots().is_some());
+        Ok(needed.map(|(_, roots)| [roots, own.as_bytes()].concat()))
     }
 }
 

@@ -33,7 +33,10 @@ impl Bench {
         let mut command = Command::new("/bin/sh");
         command.args(["-c", &format!("{script} 2>&1")]).current_dir(&self.home).env_clear();
         // Other versions of Node and Python are tested by naming their folders here.
-        command.env("PATH", std::env::var("EXECGATE_TEST_PATH").unwrap_or("/usr/bin:/bin".into()));
+        command.env(
+            "PATH",
+            std::env::var("EXECGATE_TEST_PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".into()),
+        );
         command.env("HOME", self.home.path()).env("URL", url);
         command.envs(variables(self.rig.port, &path("preload.cjs"), Some(&path("bundle.pem"))));
         String::from_utf8(command.output().unwrap().stdout).unwrap()
