@@ -121,7 +121,11 @@ fn a_command_that_kills_all_it_can_leaves_the_session_usable() {
 fn the_read_only_view_cannot_reach_a_jobs_socket() {
     World::for_each_user(|world| {
         let socket = "import socket, time; s = socket.socket(socket.AF_UNIX)";
-        world.write("helper", format!("#!/usr/bin/python3\n{socket}; print(s.connect_ex('job.sock') == 0)"));
+        // Before Landlock's ABI 9, the view cannot even make the socket.
+        let attempt = format!(
+            "try: {socket}; s.connect('job.sock'); print(True)\nexcept PermissionError: print(False)"
+        );
+        world.write("helper", format!("#!/usr/bin/python3\n{attempt}"));
         world.write("f", "old");
         world.host("chmod +x helper");
         world.commit_all();

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use serde::Serialize;
+use unicode_general_category::{GeneralCategory, get_general_category};
 
 /// Whether `c` could move the cursor, reorder its neighbours or pass unseen.
 fn is_deceptive(c: char) -> bool {
@@ -12,8 +13,14 @@ fn is_deceptive(c: char) -> bool {
     // Letters and marks that draw nothing.
     let blank = matches!(c, '\u{34f}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}' | '\u{180b}'..='\u{180f}'
         | '\u{2800}' | '\u{3164}' | '\u{fe00}'..='\u{fe0f}' | '\u{ffa0}' | '\u{e0100}'..='\u{e01ef}');
-    // Rust escapes control, format, separator and unassigned characters; after a letter it leaves accents be.
-    blank || String::from_iter(['a', c]).escape_debug().nth(1) == Some('\\')
+    use GeneralCategory::{
+        Control, Format, LineSeparator, ParagraphSeparator, PrivateUse, SpaceSeparator, Unassigned,
+    };
+    blank
+        || matches!(
+            get_general_category(c),
+            Control | Format | LineSeparator | ParagraphSeparator | SpaceSeparator | PrivateUse | Unassigned
+        )
 }
 
 /// `text` on one line, with every deceptive character spelled out.

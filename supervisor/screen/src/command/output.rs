@@ -44,7 +44,7 @@ impl Judge {
             _ if table.decoders.has(name) && Parsed::new(args, |_| false).has_any(&table.decode_flags) => {
                 self.charge(self.stdin.text.len());
                 let text =
-                    Some(&self.stdin.text).filter(|_| name == "base64").and_then(|text| decode_base64(text));
+                    (name == "base64").then_some(&self.stdin.text).and_then(|text| decode_base64(text));
                 Feed::of(text.map_or(Arg::unknown(Origin::Unseen), |text| Arg::guess(text, Origin::Unseen)))
             }
             _ => {
