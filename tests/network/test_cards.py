@@ -63,3 +63,14 @@ def test_no_card_is_raised_above_a_clients_ceiling(lab, world):
         assert ("403" in client.run(HELLO).stderr, lab.lookups) == (True, [])
     with world.client(token=world.pair("high", "--rights", "host")) as client, world.operator("approve"):
         assert client.run(HELLO).stdout == "hello"
+
+
+def test_the_air_gap_overrules_a_grant_and_takes_down_a_card(net, lab, world):
+    with net.started(f"{HELLO}; {CURL} https://b.example.com/hello") as report:
+        world.output("approve", world.first_card()["id"], "--always", "exact")
+        card = world.first_card()
+        net.policy("airgap = true\nprofiles.default.ask_hosts = true")
+        assert (report()["stdout"], world.pending()) == ("hello", [])
+    assert world.cli("approve", card["id"]).returncode != 0
+    assert [hint["rule"] for hint in net.run(HELLO)["hints"]] == ["air-gap"]
+    assert (len(lab.seen), set(lab.lookups)) == (1, {"a.example.com"})

@@ -1,11 +1,15 @@
 """What a door lets through, how it is recorded, and how it holds up."""
 
+import errno
 import os
 import signal
+import socket
+from contextlib import suppress
 from pathlib import Path
 
 import execgate
 import pytest
+from conftest import TIME_LIMIT
 from lab import CURL, CUT, after, rights
 from mocks import CROWD
 
@@ -111,6 +115,32 @@ def test_a_profile_opens_its_hosts_unasked_until_the_air_gap(net, lab, world):
     assert [hint["rule"] for hint in net.run(HELLO)["hints"]] == ["air-gap"]
     assert net.run(HELLO, *A)["status"] == "blocked"
     assert (lab.seen, lab.lookups) == ([], [])
+
+
+def test_the_air_gap_closes_a_published_port(net, world):
+    server = "import socket, time; s = socket.create_server(('127.0.0.1', 3000)); c = s.accept()[0]"
+    script = f"""python3 -c "{server}; c.send(b'!'); time.sleep(600)" """
+    job = net.run(script, "--background")["id"]
+    address = ("127.0.0.1", int(world.output("jobs", "publish", job, "3000", "--on", "0").rpartition(":")[2]))
+
+    def greeted():
+        visitor = socket.create_connection(address, TIME_LIMIT)
+        with suppress(ConnectionResetError):
+            if visitor.recv(1):
+                return visitor
+        visitor.close()
+        return None
+
+    with world.wait_until(greeted) as visitor, suppress(ConnectionResetError):
+        net.policy("airgap = true")
+        assert visitor.recv(1) == b""
+
+    def is_closed():
+        with socket.socket() as probe:
+            return probe.connect_ex(address) == errno.ECONNREFUSED
+
+    world.wait_until(is_closed)
+    assert [it["id"] for it in net.listing("jobs", "list")] == [job]
 
 
 def test_a_paired_client_asks_for_a_host(net, world):
