@@ -44,3 +44,4 @@ mod snippets;
 mod sockets;
 mod supervisor;
 mod terminal;
+mod web;

@@ -65,6 +65,8 @@ pub enum Action {
     Undo(crate::review::Which),
     /// Answer cards, and watch jobs and history, on a full screen
     Console,
+    /// Answer cards, review changes and search the ledger in a browser
+    Web(execgate_web::Options),
     /// What runs in the background
     #[command(subcommand)]
     Jobs(Jobs),

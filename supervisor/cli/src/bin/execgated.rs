@@ -12,6 +12,7 @@ const BUILD: &str = env!("EXECGATE_BUILD");
 #[derive(Parser)]
 enum Front {
     Console,
+    Web(execgate_web::Options),
     Mcp(execgate_mcp::Options),
     Setup(execgate_setup::Options),
 }
@@ -23,6 +24,7 @@ fn main() -> ExitCode {
     let client = Client::find(BUILD);
     let result = match Front::parse_from(std::env::args_os().skip(1)) {
         Front::Console => return execgate_console::main(client),
+        Front::Web(options) => client.and_then(|client| execgate_web::perform(client, options)),
         Front::Mcp(options) => client.and_then(|client| execgate_mcp::perform(client, options)),
         Front::Setup(options) => client.and_then(|client| execgate_setup::perform(client, options)),
     };
