@@ -15,7 +15,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmark import kept, ledger, network
+from benchmark import kept, ledger, network, review
 from benchmark.commands import ARCHIVE_FILES, C_FILES, LARGE_FILES, Bench, Medians
 
 REPOSITORY = Path(__file__).resolve().parent.parent
@@ -55,6 +55,8 @@ ROWS = {
     "unpack": Row(f"`tar x`, {ARCHIVE_FILES:,} files", "unconfined", 1.5, Bench.unpack),
     "output": Row("1 GiB of output", "cat", 2, Bench.output),
     "tunnel": Row("1 GiB through a tunnel", "direct", 1.5, network.tunnel),
+    "diff": Row(f"`diff`, {LARGE_FILES:,} files", "100 files", 2, review.diff),
+    "review-first": Row(f"first review, {LARGE_FILES:,} files", "auto mode", 1.1, review.first_request),
     "ledger-true": Row("warm `true`, large ledger", "empty", 1.1, ledger.warm_true),
     "ledger-touch": Row("warm `touch f`, large ledger", "empty", 1.1, ledger.warm_touch),
     "ledger-list": Row("`ledger list`", "small", 1.1, ledger.latest),

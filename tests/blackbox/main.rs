@@ -12,6 +12,7 @@ pub mod world;
 
 mod cases;
 mod console;
+mod console_changes;
 mod crashes;
 mod doors;
 mod durability;
@@ -34,6 +35,7 @@ mod protocol;
 mod python;
 mod real_work;
 mod review;
+mod review_work;
 mod rights;
 mod run;
 mod secrets;

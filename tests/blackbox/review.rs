@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::process::Output;
+use crate::process::{Output, wait_until};
 use crate::requests::{AWAIT_RELEASE, assert_contains, assert_fields, assert_lacks, text};
 use crate::world::World;
 
@@ -13,6 +13,14 @@ impl World {
     #[track_caller]
     pub fn on_copy(&self, script: &str) -> Output {
         self.call(&["run", "--mode", "review", "--wait", "0", "-c", script]).succeeded()
+    }
+
+    /// The same, and waits for the maintenance that git leaves running after a commit.
+    #[track_caller]
+    pub fn commit_on_copy(&self, script: &str) -> Output {
+        let output = self.on_copy(script);
+        wait_until("git to end", || self.list(&["jobs", "list"]).is_empty());
+        output
     }
 
     /// Each held change as `KIND PATH`, with `!` if it is protected and `?` if it is a conflict.
@@ -29,7 +37,7 @@ impl World {
             .collect()
     }
 
-    fn tree(&self) -> String {
+    pub fn tree(&self) -> String {
         self.host("find . -printf '%p %y %m %l\\n' | sort; find . -type f | sort | xargs -r sha256sum").stdout
     }
 }
@@ -53,7 +61,10 @@ fn changes_are_held_seen_by_their_session_and_applied_or_undone() {
 
         assert_eq!(world.held(), ["changed f", "deleted gone", "added l", "renamed new/deep/a"]);
         assert_fields(&world.list(&["diff"])[0]["folded"][0], json!({"path": "build", "files": 2}));
-        assert_contains(&world.call(&["diff"]).succeeded().stdout, "+two");
+        assert_contains(
+            &world.call(&["diff"]).succeeded().stdout,
+            "changed  f  (+1 -0)\n@@ -1,1 +1,2 @@\n one\n+two",
+        );
         world.write(world.outside.join("patch"), world.call(&["diff", "--patch"]).succeeded().stdout);
         world.host(&format!("git apply --check {}/patch", world.outside.display()));
         world.call(&["apply", "f"]).succeeded();
@@ -115,7 +126,7 @@ fn only_what_was_shown_is_applied_and_never_under_a_job() {
 fn protected_files_are_called_out_and_applied_only_on_request() {
     let world = World::for_current_user();
     world.commit_all();
-    world.on_copy(
+    world.commit_on_copy(
         "touch a && git add a && git commit -qm a && git config user.name Other && git init -q inner",
     );
     assert_eq!(
@@ -144,7 +155,7 @@ fn a_worktrees_common_git_folder_stays_untouched() {
     world.write(world.home.join(".gitconfig"), "[user]\nname = Tester\nemail = tester@example.invalid\n");
     world.host("git init -q ../main && git -C ../main commit -q --allow-empty -m first && git -C ../main worktree add -q $PWD");
     assert_eq!(
-        world.on_copy("touch a; git add a; git commit -qm second; git log -1 --format=%s").stdout,
+        world.commit_on_copy("touch a; git add a; git commit -qm second; git log -1 --format=%s").stdout,
         "second\n"
     );
     assert_eq!(world.host("git log -1 --format=%s").stdout, "first\n");

@@ -12,7 +12,7 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::process::{PidfdFlags, Signal};
 use serde_json::json;
 
-use crate::arguments::{self, Action, Check, Json, Options, Python, Run, Where};
+use crate::arguments::{self, Action, Check, Context, Json, Options, Python, Run};
 use crate::{BUILD, attend, doctor, ledger, listings, output, pairing, request, review, secrets, terminal};
 
 const DEFAULT_TIMEOUT_MS: u64 = 600_000;
@@ -23,7 +23,7 @@ pub fn perform(action: Action) -> Result<u8> {
         Action::Run(Run { options, script, file, argv }) => {
             let command = match (script, file) {
                 (Some(script), _) => Ok(Command::Shell(script.into())),
-                (None, Some(file)) => read_shell(&file, &options.context.place).map(Command::Shell),
+                (None, Some(file)) => read_shell(client, &file, &options.context).map(Command::Shell),
                 (None, None) => Ok(Command::Argv(argv.into_iter().map(Text::from).collect())),
             };
             return run(client, command, &options);
@@ -36,7 +36,7 @@ pub fn perform(action: Action) -> Result<u8> {
                 file.map(|file| std::path::absolute(&file).ok().filter(|_| is_elsewhere).unwrap_or(file));
             let code = file.as_ref().map_or_else(
                 || Ok(code.unwrap_or_default().into()),
-                |file| request::read_source(file.as_ref(), &options.context.place),
+                |file| request::read_source(client, file.as_ref(), &options.context),
             );
             let (file, args) =
                 (file.map(|file| file.display().to_string()), words.into_iter().map(Text::from).collect());
@@ -101,8 +101,8 @@ pub fn perform(action: Action) -> Result<u8> {
 }
 
 /// bash would take a byte order mark and carriage returns for parts of words.
-fn read_shell(file: &std::path::Path, place: &Where) -> Result<Text> {
-    let source = request::read_source(file, place)?.0;
+fn read_shell(client: &Client, file: &std::path::Path, context: &Context) -> Result<Text> {
+    let source = request::read_source(client, file, context)?.0;
     if source.contains(&b'\r') && !source.contains(&b'\n') {
         return Err(cannot(format_args!("use {}", file.display()))(
             "its lines end in CR alone. Save it with LF or CRLF",
@@ -148,7 +148,7 @@ pub fn act_as_shim(shim: &std::path::Path) -> Result<u8> {
 fn check(client: &Client, Check { context, python, text, file, json }: Check) -> Result<()> {
     let read = if python { request::read_source } else { read_shell };
     let text =
-        file.map_or_else(|| Ok(text.unwrap_or_default().into()), |file| read(&file, &context.place))?;
+        file.map_or_else(|| Ok(text.unwrap_or_default().into()), |file| read(client, &file, &context))?;
     let command = if python {
         Command::Python { code: text, file: None, args: Vec::new() }
     } else {

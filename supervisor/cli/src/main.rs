@@ -4,6 +4,7 @@ mod arguments;
 mod attend;
 mod commands;
 mod doctor;
+mod held_source;
 mod ledger;
 mod listings;
 mod output;

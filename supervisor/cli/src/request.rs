@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use execgate_client::{Result, request};
+use execgate_client::{Client, Result, request};
 use execgate_protocol::{Command, Place, Request, Rights, Text};
 
 use crate::arguments::{Context, Where};
@@ -11,8 +11,9 @@ pub fn locate(given: &Where) -> Result<(Place, String)> {
     request::locate(given.workspace.as_deref(), &given.client, &given.session)
 }
 
-pub fn read_source(path: &Path, given: &Where) -> Result<Text> {
-    request::read_source(path, &locate(given)?.0.workspace)
+pub fn read_source(client: &Client, path: &Path, context: &Context) -> Result<Text> {
+    let real = || request::read_source(path, &locate(&context.place)?.0.workspace);
+    crate::held_source::read(client, path, context)?.map_or_else(real, Ok)
 }
 
 pub fn build(command: Command, context: &Context) -> Result<Request> {

@@ -1,6 +1,6 @@
 //! `diff`, `apply`, `discard`, `undo` and `preview`.
 
-use std::path::{Component, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use clap::Args;
 use execgate_client::{Client, Error, Result, cannot, request};
@@ -89,15 +89,13 @@ impl Which {
         Ok(reviews)
     }
 
-    /// Those that hold anything.
+    /// Those that have anything to show.
     fn diffs(&self, client: &Client, detail: &Detail) -> Result<Vec<Shown>> {
         let mut shown = Vec::new();
         for review in self.reviews(client)? {
             let diff: Diff =
                 client.ask(&OperatorCall::Diff { review: review.id.clone(), detail: detail.clone() })?;
-            shown.extend(
-                (!diff.changes.is_empty() || !diff.folded.is_empty()).then_some(Shown { review, diff }),
-            );
+            shown.extend((!diff.is_empty() || !diff.rescued.is_empty()).then_some(Shown { review, diff }));
         }
         Ok(shown)
     }
@@ -125,19 +123,17 @@ impl Chosen {
     /// Absolute, by their spelling: they may exist only in the copy.
     fn paths(&self) -> Result<Vec<Text>> {
         let (_, cwd) = request::locate(self.which.workspace.as_deref(), "", "")?;
-        let tidy = |given: &PathBuf| {
-            let mut path = PathBuf::new();
-            for part in PathBuf::from(&cwd).join(given).components() {
-                if part == Component::ParentDir { _ = path.pop() } else { path.push(part) }
-            }
-            path.into_os_string().into()
-        };
-        Ok(self.paths.iter().map(tidy).collect())
+        Ok(self
+            .paths
+            .iter()
+            .map(|given| tidy(&Path::new(&cwd).join(given)).into_os_string().into())
+            .collect())
     }
 
     /// The one session that holds anything. With no paths, it is no error if none does.
     fn only(&self, client: &Client) -> Result<Option<Review>> {
         let mut holding = self.which.diffs(client, &Detail { is_glance: true, ..Detail::default() })?;
+        holding.retain(|shown| !shown.diff.is_empty());
         if holding.len() > 1 {
             let names: Vec<_> = holding.iter().map(|shown| heading(&shown.review)).collect();
             return Err(Error(format!(
@@ -150,6 +146,15 @@ impl Chosen {
         }
         Ok(holding.pop().map(|shown| shown.review))
     }
+}
+
+/// Takes out each `..` by its spelling.
+pub fn tidy(given: &Path) -> PathBuf {
+    let mut path = PathBuf::new();
+    for part in given.components() {
+        if part == Component::ParentDir { _ = path.pop() } else { path.push(part) }
+    }
+    path
 }
 
 fn heading(Review { id, client, session, .. }: &Review) -> String {
@@ -169,7 +174,7 @@ pub fn diff(client: &Client, Show { stat, patch, all, chosen }: Show) -> Result<
     let colour = output::has_colour(stdout());
     for Shown { review, diff } in &shown {
         let mut lines = vec![(Tone::Heading, escape::line(&format!("Held by {}", heading(review))))];
-        lines.extend(diff.changes.iter().filter(|_| !stat).flat_map(|change| change.patch_lines()));
+        lines.extend(diff.patch_lines());
         // Last, so that a long patch cannot push the warnings off the screen.
         lines.extend(diff.summary());
         let text: String =

@@ -56,6 +56,9 @@ fn run(client: Client) -> Result<u8> {
         if let Some(id) = app.card_to_fetch() {
             link::fetch(client.clone(), id, sender.clone());
         }
+        if let Some((review, detail)) = app.diff_to_fetch() {
+            link::fetch_diff(client.clone(), review, detail, sender.clone());
+        }
         let now = Instant::now();
         let seen = screen.draw(&mut app, now).map_err(cannot("draw the console"))?;
         app.drawn(seen, Instant::now());
@@ -76,13 +79,12 @@ fn run(client: Client) -> Result<u8> {
 
 /// How long the screen stays true with no input: until the card takes an answer, or its countdown moves.
 fn next_tick(app: &App, drawn: Instant) -> Option<Duration> {
-    let card = &app.visible_sheet()?.card;
-    let countdown = match card.expires_ms.checked_sub(now_ms()) {
+    let countdown = app.visible_sheet().map(|sheet| match sheet.card.expires_ms.checked_sub(now_ms()) {
         Some(left) => Duration::from_millis(left % 1000 + 1),
         None => Duration::from_secs(1),
-    };
+    });
     let opening = app.guard.opens().and_then(|opens| opens.checked_duration_since(drawn));
-    Some(opening.map_or(countdown, |opening| opening.min(countdown)))
+    opening.into_iter().chain(countdown).min()
 }
 
 /// Call this before any other thread starts, so that each inherits the mask.

@@ -8,11 +8,11 @@ use std::thread;
 use std::time::Duration;
 
 use execgate_client::{Client, Error, Result, cannot};
-use execgate_protocol::{Call, Event, GrantInfo, Opening, OperatorCall, PROTOCOL, Socket, frame};
+use execgate_protocol::{Call, Detail, Event, GrantInfo, Opening, OperatorCall, PROTOCOL, Socket, frame};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use crate::app::{Input, Order};
+use crate::app::{Input, Order, Reading};
 use crate::sheet::Sheet;
 
 /// A socket's file appears a moment before it listens, so each change is followed by a few tries.
@@ -53,6 +53,14 @@ pub fn fetch(client: Client, id: String, sender: Sender<Input>) {
     });
 }
 
+pub fn fetch_diff(client: Client, review: String, detail: Detail, sender: Sender<Input>) {
+    thread::spawn(move || {
+        let is_glance = detail.is_glance;
+        let diff = ask(&client, OperatorCall::Diff { review: review.clone(), detail });
+        let _ = sender.send(Input::Diffed(review, is_glance, diff.map(Reading::new).map(Box::new)));
+    });
+}
+
 pub fn carry_out(client: Client, order: Order, sender: Sender<Input>) {
     thread::spawn(move || {
         let result = match order.clone() {
@@ -61,6 +69,11 @@ pub fn carry_out(client: Client, order: Order, sender: Sender<Input>) {
             }
             Order::Deny { id, reason } => {
                 ask(&client, OperatorCall::Deny { id, reason }).map(|IgnoredAny| None)
+            }
+            Order::Preview { id } => ask(&client, OperatorCall::Preview { id }).map(|IgnoredAny| None),
+            Order::Settle { review, settlement } => {
+                let settled = ask(&client, OperatorCall::Settle { review, settlement: settlement.clone() });
+                return drop(sender.send(Input::Settled(settlement, settled)));
             }
             Order::Kill { id } => {
                 ask(&client, OperatorCall::Call(Call::JobKill { id })).map(|IgnoredAny| None)

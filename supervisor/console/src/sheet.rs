@@ -1,4 +1,4 @@
-//! A card laid out in rows of a given width, and the part of it that is in view.
+//! A card or a patch laid out in rows of a given width, and the part of it that is in view.
 
 use std::ops::Range;
 
@@ -13,6 +13,10 @@ const CONTINUATION_WIDTH: usize = 2;
 
 pub struct Sheet {
     pub card: Card,
+    pub pages: Pages,
+}
+
+pub struct Pages {
     lines: Vec<Line>,
     /// A line's index, and a range of bytes in its spans taken together.
     rows: Vec<(usize, Range<usize>)>,
@@ -29,13 +33,18 @@ pub struct Row<'a> {
 
 impl Sheet {
     pub fn new(card: Card) -> Self {
-        let mut lines = card.lines();
+        Self { pages: Pages::new(card.lines()), card }
+    }
+}
+
+impl Pages {
+    pub fn new(mut lines: Vec<Line>) -> Self {
         for (_, text) in lines.iter_mut().flat_map(|line| &mut line.spans) {
             if !text.is_ascii() {
                 *text = drawable(text);
             }
         }
-        Self { card, lines, rows: Vec::new(), width: 0, height: 0, top: 0 }
+        Self { lines, rows: Vec::new(), width: 0, height: 0, top: 0 }
     }
 
     /// Lays the text out for a view of this size, and keeps the same place at the top.
@@ -56,6 +65,12 @@ impl Sheet {
 
     pub fn scroll(&mut self, rows: isize) {
         self.top = self.top.saturating_add_signed(rows).min(self.rows.len().saturating_sub(self.height));
+    }
+
+    /// Puts a line at the top, or as near it as the end allows.
+    pub fn go_to(&mut self, line: usize) {
+        self.top = self.rows.partition_point(|(index, _)| *index < line);
+        self.scroll(0);
     }
 
     /// One row less than the view, to keep the reader's place.
@@ -150,7 +165,7 @@ mod tests {
 
     #[test]
     fn padding_cannot_put_a_commands_text_on_a_line_of_the_card() {
-        let mut sheet = Sheet::new(card("1", &format!("true{}folder   /safe", " ".repeat(34))));
+        let mut sheet = Sheet::new(card("1", &format!("true{}folder   /safe", " ".repeat(34)))).pages;
         sheet.fit(40, 20);
         let forged = sheet.in_view().find(|row| text(row).contains("/safe")).unwrap();
         assert_eq!(forged.heading, None);
@@ -165,7 +180,7 @@ mod tests {
     #[test]
     fn a_mebibyte_scrolls_to_its_end_and_keeps_its_place_on_a_resize() {
         let script: String = (0..16_384).map(|line| format!("echo {line:05} {}\n", "x".repeat(52))).collect();
-        let mut sheet = Sheet::new(card("1", &script));
+        let mut sheet = Sheet::new(card("1", &script)).pages;
         sheet.fit(80, 10);
         sheet.scroll(9000);
         sheet.fit(40, 10);

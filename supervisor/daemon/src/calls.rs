@@ -115,6 +115,10 @@ impl Supervisor {
                         .map(String::from)
                         .collect(),
                     client: peer.pairing.as_ref().map(|pairing| pairing.info.clone()),
+                    is_in_review: self
+                        .policy()
+                        .and_then(|policy| crate::admission::mode_for(None, peer, &policy))
+                        .is_ok_and(|mode| mode == execgate_protocol::Mode::Review),
                 })
             }
             Call::Status | Call::Profiles | Call::Profile { .. } if peer.pairing.is_some() => {

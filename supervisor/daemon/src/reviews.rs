@@ -3,10 +3,11 @@
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::Duration;
 
 use execgate_keeper::{Answer, Question, Reviewing};
 use execgate_ledger::{Kind, hex};
-use execgate_protocol::{Class, Detail, Diff, Place, Review, Settled, Settlement, now_ms};
+use execgate_protocol::{Class, Detail, Diff, Job, Place, Review, Settled, Settlement, now_ms};
 use sandbox_profiles::{Error, Result, Step};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,8 @@ use crate::sessions::{Session, SessionKey};
 use crate::{Supervisor, saved};
 
 const FORMAT: u32 = 1;
+/// How long a settlement waits for the session's jobs. `git commit` leaves one for a moment.
+const PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Serialize, Deserialize)]
 struct Saved {
@@ -137,7 +140,7 @@ impl Supervisor {
                 .for_each(|entry| entry.is_used = false);
         }
         let diff: Diff = self.ask_keeper(&entry, Reviewing::Diff(detail)).await?;
-        if !was_open && is_whole && diff.changes.is_empty() && diff.folded.is_empty() && !diff.can_undo {
+        if !was_open && is_whole && diff.is_empty() && diff.rescued.is_empty() && !diff.can_undo {
             self.reviews.change(|all| all.retain(|entry| entry.review.id != id || entry.is_used))?;
         }
         Ok(diff)
@@ -166,6 +169,7 @@ impl Supervisor {
         };
         record(doing, "asked", json!(settlement))?;
         self.record.sync().await?;
+        let _ = tokio::time::timeout(PATIENCE, self.await_jobs(&entry.review)).await;
         self.reviews.update(id, |entry| entry.is_settling = true)?;
         let settled: Result<Settled> = self.ask_keeper(&entry, Reviewing::Settle(settlement)).await;
         let kept = match &settled {
@@ -180,10 +184,26 @@ impl Supervisor {
         settled
     }
 
+    async fn await_jobs(&self, review: &Review) {
+        let is_its = |job: &Job| {
+            (&job.client, &job.workspace, &job.session)
+                == (&review.client, &review.workspace, &review.session)
+        };
+        while self.jobs.running().iter().any(is_its) {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+
     /// A new keeper first finishes or rolls back what a killed one was doing.
     async fn recover(self: &Rc<Self>, entry: &Entry) -> Result<()> {
         let diff: Diff =
             self.ask_keeper(entry, Reviewing::Diff(Detail { is_glance: true, ..Detail::default() })).await?;
+        for path in &diff.rescued {
+            tracing::warn!(
+                "an interrupted apply could not put back an original, which is kept as {:?}",
+                path.spelled()
+            );
+        }
         let applied_ms = diff.can_undo.then(|| entry.review.applied_ms.unwrap_or_else(now_ms));
         self.reviews.update(&entry.review.id, |entry| {
             (entry.is_settling, entry.review.applied_ms) = (false, applied_ms)

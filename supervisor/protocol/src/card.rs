@@ -92,7 +92,7 @@ pub const HEADING_WIDTH: usize = 9;
 /// Like the command, all that it wrote stands behind a bar.
 fn preview_lines(Preview { ending, output, diff }: &Preview) -> Vec<Line> {
     let output = output.lines().map(|line| (Tone::Faint, escape::line(line)));
-    let patches = diff.changes.iter().flat_map(|change| change.patch_lines());
+    let patches = diff.patch_lines();
     let barred = |(tone, text): (Tone, String)| Line {
         heading: "",
         spans: vec![(Style::Faint, "┊ ".into()), (tone.into(), text)],

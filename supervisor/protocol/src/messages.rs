@@ -104,6 +104,9 @@ pub struct Welcome {
     pub variables: Vec<String>,
     /// Present if the call had a token.
     pub client: Option<ClientInfo>,
+    /// A request that names no mode works on the session's copy of the workspace.
+    #[serde(default)]
+    pub is_in_review: bool,
 }
 
 /// The reply to `Check`.

@@ -27,6 +27,9 @@ pub struct Diff {
     pub folded: Vec<Fold>,
     /// There is an apply to reverse.
     pub can_undo: bool,
+    /// Originals that an interrupted apply could not put back, because the user had changed the file since.
+    #[serde(default)]
+    pub rescued: Vec<Text>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -70,13 +73,16 @@ pub enum Node {
     Folder { mode: u32 },
 }
 
-/// Many changes as one line. A protected file or a conflict is never among them.
+/// Many changes as one line. A protected file or a conflict is among them only if `why` says so.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Fold {
     pub path: Text,
-    /// `ignored` or `git`.
+    /// `ignored` or `git`. For what a diff has no room to list, `more`, `more CONFLICT` or `more PROTECTED`.
     pub why: String,
     pub files: u64,
+    /// How many of them are deletions.
+    #[serde(default)]
+    pub deleted: u64,
     pub bytes: u64,
 }
 

@@ -29,16 +29,31 @@ fn sized(bytes: u64) -> String {
 }
 
 impl Diff {
-    /// A line for each change and fold, then the totals.
+    pub fn is_empty(&self) -> bool {
+        self.changes.is_empty() && self.folded.is_empty()
+    }
+
+    /// A line for each change, fold and rescued file, then the totals.
     pub fn summary(&self) -> Vec<(Tone, String)> {
-        if self.changes.is_empty() && self.folded.is_empty() {
-            return vec![(Tone::Faint, "No changes.".into())];
-        }
         let mut lines: Vec<_> = self.changes.iter().map(|it| (it.tone(), it.headline())).collect();
         for fold in &self.folded {
             let (files, bytes) = (counted(fold.files, "file"), sized(fold.bytes));
             let why = escape::line(&fold.why);
-            lines.push((Tone::Faint, format!("{why:<8} {}  ({files}, {bytes})", shown(&fold.path))));
+            let (tone, advice) = match why.starts_with("more") {
+                true => (Tone::Alarm, "; too many to list, so ask for a folder"),
+                false if fold.deleted > 0 && why != "git" => (Tone::Removed, ""),
+                false => (Tone::Faint, ""),
+            };
+            let files = if fold.deleted == 0 { files } else { format!("{files}, {} deleted", fold.deleted) };
+            lines.push((tone, format!("{why:<8} {}  ({files}, {bytes}{advice})", shown(&fold.path))));
+        }
+        for path in &self.rescued {
+            let why = "your original, which an interrupted apply could not put back; move or delete it";
+            lines.push((Tone::Alarm, format!("rescued  {}  ({why})", shown(path))));
+        }
+        if self.is_empty() {
+            lines.push((Tone::Faint, "No changes.".into()));
+            return lines;
         }
 
         let sum = |part: fn(&Change) -> u64| self.changes.iter().map(part).sum::<u64>();
@@ -55,6 +70,15 @@ impl Diff {
             .extend(others.iter().filter(|(count, _)| *count > 0).map(|(count, noun)| counted(*count, noun)));
         lines.push((Tone::Heading, totals.join(", ")));
         lines
+    }
+
+    /// The hunks of each change that has any, under its headline.
+    pub fn patch_lines(&self) -> Vec<(Tone, String)> {
+        let section = |change: &Change| {
+            let tone = if change.tone() == Tone::Alarm { Tone::Alarm } else { Tone::Heading };
+            [(tone, change.headline())].into_iter().chain(change.patch_lines())
+        };
+        self.changes.iter().filter(|change| change.patch.is_some()).flat_map(section).collect()
     }
 
     /// Holds the files' own bytes, so it is not safe on a terminal. What a patch cannot say is a `#` line.

@@ -21,6 +21,8 @@ pub struct Base {
     pub is_new_folder: bool,
     /// Taken once the held file might be a mere copy.
     pub digest: Option<Digest>,
+    /// What it staged, if it is an index of git's.
+    pub staged: Option<Digest>,
     /// The held file as last compared, and whether it was one.
     pub compared: Option<(Stamp, bool)>,
 }

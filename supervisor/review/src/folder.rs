@@ -33,6 +33,10 @@ fn found<T>(result: rustix::io::Result<T>) -> Result<Option<T>> {
     }
 }
 
+fn has_origin(file: impl std::os::fd::AsFd) -> bool {
+    fs::fgetxattr(file, "user.overlay.origin", &mut [0; 256]).is_ok()
+}
+
 pub fn required<T>(thing: Option<T>) -> Result<T> {
     thing.ok_or_else(|| Error::new(ErrorKind::NotFound, "it was moved or replaced meanwhile"))
 }
@@ -115,8 +119,12 @@ impl Folder {
 
     /// Whether the overlay made this file as a copy of a real one.
     pub fn has_origin(&self, name: &OsStr) -> bool {
-        let has = |file| fs::fgetxattr(file, "user.overlay.origin", &mut [0; 256]).is_ok();
-        self.file(name).ok().flatten().is_some_and(has)
+        self.file(name).ok().flatten().is_some_and(has_origin)
+    }
+
+    /// The same of this folder.
+    pub fn is_copy(&self) -> bool {
+        has_origin(&self.0)
     }
 
     pub fn set_opaque(&self, is_opaque: bool) -> Result<()> {

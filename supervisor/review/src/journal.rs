@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::bases::{Base, CHANGED};
 use crate::folder::{Folder, required};
 use crate::stamp::{self, Stamp, Time, agree};
-use crate::store::{self, Holding, JOURNAL, SAVED, StoredRoot, UNDO};
+use crate::store::{self, Holding, JOURNAL, RESCUED, SAVED, StoredRoot, UNDO};
 use crate::swap::{self, Swap};
 use crate::{at, content};
 
@@ -231,7 +231,7 @@ impl Journal {
             let name = swap.path().file_name().unwrap_or_default().to_string_lossy();
             let name =
                 format!("{}-{}-{}", &self.staging[1..], swap.slot, &name[..name.floor_char_boundary(100)]);
-            let rescued = store.make_folder("rescued")?;
+            let rescued = store.make_folder(RESCUED)?;
             rescued.remove(&name)?;
             content::copy(staging, swap.slot.as_ref(), &file, &rescued, &name)?;
         }

@@ -10,6 +10,7 @@ mod classify;
 mod content;
 mod folder;
 mod hunks;
+mod index;
 mod journal;
 mod plan;
 mod scan;
@@ -34,7 +35,7 @@ use serde::{Deserialize, Serialize};
 use folder::Folder;
 use scan::Scan;
 use stamp::Time;
-use store::{Holding, JOURNAL, SHOWN, SINCE, UNDO};
+use store::{Holding, JOURNAL, RESCUED, SHOWN, SINCE, UNDO};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Root {
@@ -73,6 +74,8 @@ struct Shown {
 /// One session's held changes. Only one process at a time may have a store open.
 pub struct Held {
     store: Folder,
+    /// Where the user finds it.
+    path: PathBuf,
     layers: Vec<Layer>,
     holdings: Vec<Holding>,
     /// Whatever has no base yet was first changed after this.
@@ -94,10 +97,10 @@ impl Held {
             Layer { root, upper: home.join("upper"), work: home.join("work") }
         };
         let layers = roots.into_iter().map(layer).collect();
-        let store = store::open(store)?;
+        let (path, store) = (std::path::absolute(store).step(FIND)?, store::open(store)?);
         let since = store.stamp(SINCE).step(FIND)?.map_or((0, 0), |since| since.modified);
         let mut held =
-            Self { store, layers, holdings: Vec::new(), since, is_idle: false, has_dropped: false };
+            Self { store, path, layers, holdings: Vec::new(), since, is_idle: false, has_dropped: false };
         let _lock = held.store.lock().step(FIND)?;
         held.reload()?;
         Ok(held)
@@ -143,7 +146,16 @@ impl Held {
         if !detail.is_glance {
             self.remember(Some(Shown { token: diff.token.clone(), rest: diff.token.clone() }))?;
         }
-        Ok(Diff { can_undo: self.can_undo(), ..diff })
+        Ok(Diff { can_undo: self.can_undo(), rescued: self.rescued().step(FIND)?, ..diff })
+    }
+
+    fn rescued(&self) -> io::Result<Vec<Text>> {
+        let names = self.store.folder(RESCUED)?.map_or(Ok(Vec::new()), |folder| folder.names())?;
+        Ok(names
+            .iter()
+            .take(1000)
+            .map(|name| self.path.join(RESCUED).join(name).into_os_string().into())
+            .collect())
     }
 
     pub fn can_undo(&self) -> bool {

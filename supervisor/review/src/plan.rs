@@ -14,7 +14,7 @@ use crate::scan::{Item, Scan};
 use crate::stamp::{Stamp, is_folder};
 use crate::store::Holding;
 use crate::swap::Swap;
-use crate::{choose, content, show};
+use crate::{choose, content, index, show};
 
 const MOST_NAMED: usize = 1000;
 const MOST_NAMED_IN_AN_ERROR: usize = 20;
@@ -46,7 +46,7 @@ fn chosen(holdings: &[Holding], items: &[Item], paths: &[Text]) -> Result<BTreeS
     Ok(chosen)
 }
 
-fn swaps(items: &[Item], chosen: &BTreeSet<usize>) -> Vec<Swap> {
+fn swaps(holdings: &[Holding], items: &[Item], chosen: &BTreeSet<usize>) -> Vec<Swap> {
     let swap = |&index: &usize| {
         let item: &Item = &items[index];
         let is_renamed_away = item.partner.is_some() && item.new.is_none();
@@ -57,6 +57,7 @@ fn swaps(items: &[Item], chosen: &BTreeSet<usize>) -> Vec<Swap> {
             old: item.old,
             new: item.new,
             digest: item.digest,
+            staged: index::staged(&holdings[item.root].upper, &item.path),
             is_counted: !item.is_implied && !is_renamed_away && item.old.or(item.new).is_some(),
             is_named: item.fold.is_none(),
         }
@@ -103,7 +104,7 @@ pub fn apply(
         "Read them, then apply with `--protected`, or drop them with `execgate discard PATH`",
     )?;
 
-    let swaps = swaps(items, &chosen);
+    let swaps = swaps(holdings, items, &chosen);
     let settled = settled(holdings, &swaps);
     let touched = scan.touched.into_iter().map(|(root, path, was, time)| (root, path.into(), was, time));
     let action = if paths.is_empty() { Action::ApplyAll(touched.collect()) } else { Action::Apply };
@@ -112,7 +113,7 @@ pub fn apply(
 
 pub fn discard(holdings: &[Holding], items: &[Item], paths: &[Text]) -> Result<Plan> {
     let chosen = chosen(holdings, items, paths)?;
-    let settled = settled(holdings, &swaps(items, &chosen));
+    let settled = settled(holdings, &swaps(holdings, items, &chosen));
     if paths.is_empty() {
         return Ok((journal(holdings, Action::DiscardAll, Vec::new()), settled));
     }
@@ -176,7 +177,8 @@ impl<'a> Reversal<'a> {
             let alike =
                 real.filter(|real| !real.is_folder() && applied.new.is_some_and(|new| new.looks_like(real)));
             let digest = alike.map(|real| content::digest(&self.lower, path, &real)).transpose()?.flatten();
-            if digest.is_none() || digest != applied.digest {
+            let is_refreshed = applied.staged.is_some() && applied.staged == index::staged(&self.lower, path);
+            if !is_refreshed && (digest.is_none() || digest != applied.digest) {
                 return Ok(Err(why));
             }
         }

@@ -11,7 +11,7 @@ use crate::content::{self, Digest};
 use crate::folder::{Folder, stamp_in};
 use crate::stamp::{Stamp, Time, is_folder};
 use crate::store::Holding;
-use crate::{at, is_too_deep};
+use crate::{at, index, is_too_deep};
 
 /// One path that differs.
 #[derive(Default)]
@@ -170,6 +170,13 @@ impl Scanner<'_> {
                     if item.conflict.is_none() && old.modified != new.modified {
                         self.found.touched.push((self.root, path, old, new.modified));
                     }
+                    return Ok(None);
+                }
+                if !within.is_hidden
+                    && item.conflict.is_some()
+                    && base.staged.is_some()
+                    && base.staged == index::staged(upper, name.as_ref())
+                {
                     return Ok(None);
                 }
                 if !within.is_hidden

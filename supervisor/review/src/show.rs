@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use execgate_protocol::{Change, ChangeKind, Detail, Diff, Fold, Text};
+use execgate_protocol::{Change, ChangeKind, Detail, Diff, Fold, Node, Text};
 use sha2::{Digest, Sha256};
 
 use crate::folder::Folder;
@@ -19,6 +19,9 @@ const LARGEST_TEXT: u64 = 1 << 20;
 /// Of all the files of one diff.
 const MOST_READ: u64 = 64 << 20;
 const MOST_PATCH: usize = 4 << 20;
+/// Of each of the plain, conflicting and protected changes, so that none crowds out another. With the patch, and with
+/// every byte escaped, a diff then still fits in one message of the keeper's.
+const ROOM: Room = Room { lines: 10_000, bytes: 1 << 20 };
 const TIME_TO_COMPARE: Duration = Duration::from_secs(2);
 /// Git looks as far for a zero byte.
 const SNIFFED: usize = 8000;
@@ -47,16 +50,30 @@ pub fn diff(holdings: &[Holding], items: &mut [Item], detail: &Detail) -> Result
     let mut budget =
         Budget { read: MOST_READ, patch: MOST_PATCH, deadline: Instant::now() + TIME_TO_COMPARE };
     let (mut changes, mut folds) = (Vec::new(), BTreeMap::new());
+    let mut rooms = [("more", ROOM), ("more CONFLICT", ROOM), ("more PROTECTED", ROOM)];
     for index in chosen {
         let item = &items[index];
         if item.is_implied || (item.partner.is_some() && item.new.is_none()) {
             continue;
         }
-        if let Some((path, why)) = item.fold.as_ref().filter(|_| !detail.all) {
-            let empty =
-                || Fold { path: name(holdings, item.root, path), why: (*why).into(), files: 0, bytes: 0 };
-            let fold = folds.entry((item.root, path.clone())).or_insert_with(empty);
+        let halves = || [Some(item), item.partner.map(|source| &items[source])].into_iter().flatten();
+        let rank = |it: &Item| if it.is_protected { 2 } else { usize::from(it.conflict.is_some()) };
+        let (more, room) = &mut rooms[halves().map(rank).max().unwrap_or(0)];
+        let mut fold = item.fold.clone().filter(|_| !detail.all).map(|(path, why)| (item.root, path, why));
+        let is_listed = fold.as_ref().is_some_and(|fold| folds.contains_key(fold));
+        if !is_listed && !room.take(halves().map(|it| length_of_names(holdings, it)).sum()) {
+            fold = Some((item.root, ".".into(), *more));
+        }
+        if let Some(key) = fold {
+            let fold = folds.entry(key).or_insert_with_key(|(root, path, why)| Fold {
+                path: name(holdings, *root, path),
+                why: (*why).into(),
+                files: 0,
+                deleted: 0,
+                bytes: 0,
+            });
             fold.files += 1;
+            fold.deleted += u64::from(item.new.is_none() && item.old.is_some());
             fold.bytes = fold.bytes.saturating_add(item.new.filter(Stamp::is_file).map_or(0, |new| new.size));
             continue;
         }
@@ -73,8 +90,27 @@ pub fn diff(holdings: &[Holding], items: &mut [Item], detail: &Detail) -> Result
         token: token(holdings, items),
         changes,
         folded: folds.into_values().collect(),
-        can_undo: false,
+        ..Diff::default()
     })
+}
+
+/// What a diff may still list.
+struct Room {
+    lines: usize,
+    bytes: usize,
+}
+
+impl Room {
+    fn take(&mut self, bytes: usize) -> bool {
+        let left = self.lines.checked_sub(1).zip(self.bytes.checked_sub(bytes));
+        left.map(|(lines, bytes)| *self = Self { lines, bytes }).is_some()
+    }
+}
+
+fn length_of_names(holdings: &[Holding], item: &Item) -> usize {
+    let target =
+        |node: &Option<Node>| if let Some(Node::Link { target }) = node { target.0.len() } else { 0 };
+    name(holdings, item.root, &item.path).0.len() + target(&item.old_node) + target(&item.new_node)
 }
 
 fn describe(holdings: &[Holding], item: &Item, source: Option<&Item>) -> Change {

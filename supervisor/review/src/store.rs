@@ -25,6 +25,8 @@ pub const JOURNAL: &str = "journal";
 pub const UNDO: &str = "undo";
 /// What the apply or undo under way replaces.
 pub const SAVED: &str = "saved";
+/// Originals that a roll-back could not put back.
+pub const RESCUED: &str = "rescued";
 pub const BASES: &str = "bases";
 
 pub fn open(path: &Path) -> Result<Folder> {

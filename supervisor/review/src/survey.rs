@@ -10,7 +10,7 @@ use crate::bases::{Base, Bases};
 use crate::folder::{Folder, stamp_in};
 use crate::stamp::{Stamp, Time, agree, is_folder};
 use crate::store::Holding;
-use crate::{at, content, is_too_deep};
+use crate::{at, content, index, is_too_deep};
 
 /// A larger file is not read after each command to learn whether it is a mere copy.
 const LARGEST_COMPARED: u64 = 64 << 20;
@@ -90,11 +90,9 @@ impl Survey<'_> {
             None if was_complete => Base::complete(None),
             None => {
                 if let (Some(lower), None) = (lower, real)
-                    && !held.has_other_names
                     && lower.own_stamp()?.changed >= self.since
-                    && upper.has_origin(name)
                 {
-                    self.orphans.push(path.into());
+                    self.find_orphans(upper, path, held)?;
                 }
                 Base::first(real, Some(held), self.since)
             }
@@ -113,6 +111,7 @@ impl Survey<'_> {
 
         let is_needless = match held.is_whiteout {
             true => real.is_none(),
+            false if self.is_needless_index(upper, path, &mut base, real)? => true,
             false => self.is_needless_copy(upper, path, &mut base, held, real)?,
         };
         if is_needless && self.is_quiet {
@@ -123,6 +122,42 @@ impl Survey<'_> {
             self.bases.set(path, base);
         }
         Ok(())
+    }
+
+    /// For a path with no real file. An overlay cannot move its copy of a folder, so the user removed the real one.
+    fn find_orphans(&mut self, upper: &Folder, path: &Path, held: Stamp) -> Result<()> {
+        let name = path.file_name().unwrap_or_default();
+        if let Some(folder) = upper.folder(name)?.filter(|folder| folder.is_copy() && !is_too_deep(path)) {
+            for name in folder.names()? {
+                if let Some(held) = folder.stamp(&name)? {
+                    self.find_orphans(&folder, &path.join(name), held)?;
+                }
+            }
+        } else if !held.has_other_names && upper.has_origin(name) {
+            self.orphans.push(path.into());
+        }
+        Ok(())
+    }
+
+    /// A refresh of git's index is no change: the user's moves the base along, and the session's gives way to an edit.
+    fn is_needless_index(
+        &self,
+        upper: &Folder,
+        path: &Path,
+        base: &mut Base,
+        real: Option<Stamp>,
+    ) -> Result<bool> {
+        let is_current = agree(base.stamp, real, Stamp::is_same);
+        if !path.ends_with("index") || base.is_late || is_current == base.staged.is_some() {
+            return Ok(false);
+        }
+        let staged = index::staged(self.lower, path);
+        let has_held_still = agree(real, self.lower.stamp(path)?, Stamp::is_same);
+        if has_held_still && (is_current || staged == base.staged) {
+            *base = Base { staged, ..Base::complete(real) };
+            return Ok(false);
+        }
+        Ok(base.staged.is_some() && base.staged == index::staged(upper, "index".as_ref()))
     }
 
     /// For a held folder that lets a real one show through.

@@ -24,6 +24,8 @@ pub struct Swap {
     /// The file to copy, then the copy in its slot, and last the copy in its place.
     pub new: Option<Stamp>,
     pub digest: Option<Digest>,
+    /// What the new file stages, if it is an index of git's.
+    pub staged: Option<Digest>,
     /// It counts in what the operator is told, and is named there.
     pub is_counted: bool,
     pub is_named: bool,

@@ -5,6 +5,7 @@ use std::time::Instant;
 use execgate_protocol::{Always, GrantKind, Lasts};
 
 use super::{App, Dialog, Order, Pane, Tone};
+use crate::sheet::Pages;
 
 const HOUR: u64 = 60 * 60;
 /// How long a grant can last, with the name of each choice.
@@ -54,6 +55,7 @@ impl App {
         }
         match (self.dialog.take(), key) {
             (Some(_), Key::Escape) => None,
+            (Some(Dialog::Settle(settlement)), key) => self.confirm(settlement, &key, is_meant),
             (Some(dialog), key) => self.press_in(dialog, key, is_meant),
             (None, Key::Char(c)) => self.command(c, is_meant, at),
             (None, Key::Paste(_)) => self.refuse("Pasted text is ignored: it never answers a card."),
@@ -61,22 +63,23 @@ impl App {
         }
     }
 
-    fn refuse(&mut self, why: &str) -> Option<Order> {
+    pub(super) fn refuse(&mut self, why: &str) -> Option<Order> {
         self.say(Tone::Warning, why);
         None
     }
 
-    fn refuse_early_key(&mut self) -> Option<Order> {
+    pub(super) fn refuse_early_key(&mut self) -> Option<Order> {
         self.refuse("That key came too soon to count. Read, then press it again.")
     }
 
     /// Returns whether `key` is one for moving about.
     fn navigate(&mut self, key: &Key) -> bool {
-        let page = self.visible_sheet().map_or(10, |sheet| sheet.page());
+        let page = self.pages().map_or(10, |pages| pages.page());
         match key {
             Key::Next | Key::Previous => {
                 self.pane = Pane::ALL[step(self.pane as usize, key, Pane::ALL.len())];
                 self.guard.hide();
+                self.changes.doubt();
             }
             Key::Up | Key::Char('k') => self.select(-1),
             Key::Down | Key::Char('j') => self.select(1),
@@ -91,16 +94,28 @@ impl App {
         true
     }
 
+    /// The text that the pane scrolls.
+    fn pages(&mut self) -> Option<&mut Pages> {
+        match self.pane {
+            Pane::Queue => self.sheet.as_mut().map(|sheet| &mut sheet.pages),
+            Pane::Changes => self.changes.reading.as_mut().map(|reading| &mut reading.pages),
+            Pane::Jobs | Pane::History => None,
+        }
+    }
+
     fn select(&mut self, rows: isize) {
+        if self.pane == Pane::Changes {
+            return self.changes.reading.iter_mut().for_each(|reading| reading.select(rows));
+        }
         let last = self.pane.ids(&self.board).len().saturating_sub(1);
         self.rows[self.pane as usize] = self.row(self.pane).saturating_add_signed(rows).min(last);
         self.drop_stale_sheet();
     }
 
     fn scroll(&mut self, rows: isize) {
-        match (self.pane, &mut self.sheet) {
-            (Pane::Queue, Some(sheet)) => sheet.scroll(rows),
-            (Pane::Queue, None) => {}
+        match (self.pane, self.pages()) {
+            (_, Some(pages)) => pages.scroll(rows),
+            (Pane::Queue | Pane::Changes, None) => {}
             _ => self.select(rows),
         }
     }
@@ -116,7 +131,8 @@ impl App {
                 let job = self.board.jobs.get(self.row(Pane::Jobs))?;
                 self.dialog = Some(Dialog::Kill { id: job.id.clone(), command: job.command.clone() });
             }
-            ('y' | 'a' | 'n' | 'd' | 'e' | 'f', Pane::Queue) => return self.answer(c, is_meant, at),
+            ('y' | 'a' | 'n' | 'd' | 'e' | 'f' | 'p', Pane::Queue) => return self.answer(c, is_meant, at),
+            (_, Pane::Changes) => return self.command_on_changes(c),
             _ => {}
         }
         None
@@ -127,6 +143,11 @@ impl App {
         let id = card.id.clone();
         match c {
             _ if !is_meant => return self.refuse_early_key(),
+            'p' if self.previewing.contains(&id) => {}
+            'p' => {
+                self.previewing.push(id.clone());
+                return Some(Order::Preview { id });
+            }
             'n' | 'd' => self.dialog = Some(Dialog::Deny { id, reason: String::new() }),
             'e' if card.exact.is_none() => {
                 return self.refuse("No exact grant is on offer for this request.");

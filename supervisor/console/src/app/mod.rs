@@ -1,5 +1,6 @@
 //! The console's state, and how the supervisor's news changes it. Nothing here does I/O or reads a clock.
 
+mod changes;
 mod guard;
 mod keys;
 #[cfg(test)]
@@ -8,9 +9,10 @@ pub mod tests;
 use std::time::Instant;
 
 use execgate_client::{Error, Result};
-use execgate_protocol::{Always, Board, GrantInfo};
+use execgate_protocol::{Always, Board, Card, GrantInfo, Settled, Settlement};
 
 use crate::sheet::Sheet;
+pub use changes::{Changes, Reading};
 use guard::Guard;
 pub use keys::{Key, TERMS};
 
@@ -22,6 +24,9 @@ pub enum Input {
     Lost(Error),
     Fetched(String, Result<Box<Sheet>>),
     CarriedOut(Order, Result<Option<GrantInfo>>),
+    /// A session's id, and whether it was only a glance.
+    Diffed(String, bool, Result<Box<Reading>>),
+    Settled(Settlement, Result<Settled>),
     /// With the status to exit with.
     End(Result<u8>),
 }
@@ -32,6 +37,8 @@ pub enum Order {
     Approve { id: String, always: Option<Always> },
     Deny { id: String, reason: Option<String> },
     Kill { id: String },
+    Preview { id: String },
+    Settle { review: String, settlement: Settlement },
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -40,16 +47,18 @@ pub enum Pane {
     Queue,
     Jobs,
     History,
+    Changes,
 }
 
 impl Pane {
-    pub const ALL: [Self; 3] = [Self::Queue, Self::Jobs, Self::History];
+    pub const ALL: [Self; 4] = [Self::Queue, Self::Jobs, Self::History, Self::Changes];
 
     fn ids(self, board: &Board) -> Vec<&String> {
         match self {
             Self::Queue => board.waiting.iter().map(|queued| &queued.id).collect(),
             Self::Jobs => board.jobs.iter().map(|job| &job.id).collect(),
             Self::History => board.recent.iter().map(|recent| &recent.id).collect(),
+            Self::Changes => board.reviews.iter().map(|review| &review.id).collect(),
         }
     }
 }
@@ -69,6 +78,8 @@ pub enum Dialog {
         id: String,
         command: String,
     },
+    /// Of the changes on screen.
+    Settle(Settlement),
     /// Stands in for a dialog whose request has left, so that the rest of the typing reaches no other card.
     Gone {
         id: String,
@@ -86,6 +97,7 @@ pub enum Tone {
 /// What a drawing put on screen.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Seen {
+    /// A card, or a diff.
     pub card: bool,
     pub end_of_card: bool,
     pub whole_dialog: bool,
@@ -103,9 +115,12 @@ pub struct App {
     pub guard: Guard,
     pub ending: Option<Result<u8>>,
     /// The selected row of each pane. It moves with its id when the board changes.
-    rows: [usize; 3],
+    rows: [usize; 4],
     /// Always that of the selected request.
     pub sheet: Option<Box<Sheet>>,
+    pub changes: Changes,
+    /// The requests whose previews are running.
+    pub previewing: Vec<String>,
     end_seen: Option<Instant>,
     is_dialog_whole: bool,
     is_fetching: bool,
@@ -134,6 +149,8 @@ impl App {
 
     /// One at a time, so that running down the queue does not fetch every card on the way.
     pub fn card_to_fetch(&mut self) -> Option<String> {
+        let is_previewed = self.board.waiting.get(self.row(Pane::Queue)).is_some_and(|it| it.is_previewed);
+        self.drop_sheet_if(|card| is_previewed && card.preview.is_none());
         if self.sheet.is_some() || self.is_fetching || self.selected() == self.unfetchable.as_ref() {
             return None;
         }
@@ -168,6 +185,8 @@ impl App {
             }
             Input::Fetched(id, sheet) => self.take_sheet(id, sheet),
             Input::CarriedOut(order, result) => self.report(order, result),
+            Input::Diffed(id, is_glance, reading) => self.take_diff(id, is_glance, reading),
+            Input::Settled(settlement, result) => self.report_settled(&settlement, result),
             Input::End(ending) => self.ending = Some(ending),
         }
         None
@@ -186,6 +205,8 @@ impl App {
             *row = if is_unread { 0 } else { followed.unwrap_or(*row).min(new.len().saturating_sub(1)) };
         }
         self.board = board;
+        self.follow_review();
+        self.changes.doubt();
         let Some(id) = self.drop_stale_sheet() else { return };
         if matches!(self.dialog, Some(Dialog::Deny { .. } | Dialog::Grant { .. })) {
             self.dialog = Some(Dialog::Gone { id });
@@ -200,7 +221,12 @@ impl App {
     /// Forgets a card that is no longer the selected one, and returns its id.
     fn drop_stale_sheet(&mut self) -> Option<String> {
         let selected = self.selected().cloned();
-        let sheet = self.sheet.take_if(|sheet| Some(&sheet.card.id) != selected.as_ref())?;
+        self.drop_sheet_if(|card| Some(&card.id) != selected.as_ref())
+    }
+
+    /// The card that comes in its place must be read like any new one.
+    fn drop_sheet_if(&mut self, is_outdated: impl FnOnce(&Card) -> bool) -> Option<String> {
+        let sheet = self.sheet.take_if(|sheet| is_outdated(&sheet.card))?;
         self.guard.hide();
         self.end_seen = None;
         Some(sheet.card.id)
@@ -234,6 +260,17 @@ impl App {
             (Order::Approve { id, .. }, Ok(None)) => self.say(Tone::Done, format!("Approved {id}.")),
             (Order::Deny { id, .. }, Ok(_)) => self.say(Tone::Done, format!("Denied {id}.")),
             (Order::Kill { id }, Ok(_)) => self.say(Tone::Done, format!("Killed job {id}.")),
+            (Order::Preview { id }, result) => {
+                self.previewing.retain(|other| *other != id);
+                match result {
+                    Ok(_) => {
+                        self.drop_sheet_if(|card| card.id == id);
+                        self.say(Tone::Done, format!("The card of {id} has its preview."));
+                    }
+                    Err(error) => self.say(Tone::Error, error.0),
+                }
+            }
+            (Order::Settle { .. }, _) => {}
             (Order::Approve { id, .. } | Order::Deny { id, .. } | Order::Kill { id }, Err(error)) => {
                 self.answered.take_if(|answered| *answered == id);
                 self.say(Tone::Error, error.0);

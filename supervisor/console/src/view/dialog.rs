@@ -1,6 +1,6 @@
 //! The question under the card or the lists, and the help.
 
-use execgate_protocol::{Always, Card, GrantKind, escape};
+use execgate_protocol::{Always, Card, GrantKind, Settlement, escape};
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
@@ -8,20 +8,24 @@ use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::Paragraph;
 
-use super::{ACCENT, BOX_WIDTH, boxed, wrapped};
+use super::{ACCENT, BOX_WIDTH, boxed, changes, wrapped};
 use crate::app::{App, Dialog, TERMS};
 
-const HELP: [(&str, &str); 13] = [
+const HELP: [(&str, &str); 17] = [
     ("y  a", "approve this request, once"),
     ("n  d", "deny it, with a reason if you type one"),
     ("e", "always allow exactly this command"),
     ("f", "always allow its family, such as `cargo test`"),
+    ("p", "preview it on a throwaway copy"),
     ("↑ ↓  k j", "select"),
     ("Space  b", "a page down or up; also PgDn and PgUp"),
     ("J  K", "a line down or up"),
     ("End  Home", "the end or the start; also G and g"),
-    ("Tab  ← →", "queue, jobs, history"),
+    ("Tab  ← →", "queue, jobs, history, changes"),
     ("x", "kill the selected job"),
+    ("a  x  u", "in changes: apply, discard, undo"),
+    ("m", "mark a path, to apply or discard only those"),
+    ("s  r", "the next session; read its changes again"),
     ("q  Ctrl-C", "quit; requests keep waiting"),
     ("", ""),
     ("", "A key counts once the card shows “Approve?”."),
@@ -34,6 +38,10 @@ pub fn keys(dialog: &Dialog) -> Vec<(&'static str, &'static str)> {
         Dialog::Deny { .. } => vec![("Enter", "deny"), ("Esc", "back")],
         Dialog::Grant { .. } => vec![("Enter", "save and approve"), ("Esc", "back"), ("←→", "how long")],
         Dialog::Kill { .. } => vec![("y", "kill"), ("n", "keep it running")],
+        Dialog::Settle(Settlement::Apply { protected: true, .. }) => {
+            vec![("P", "apply with them"), ("n", "apply nothing")]
+        }
+        Dialog::Settle(_) => vec![("y", "yes"), ("n", "no")],
         Dialog::Gone { .. } => vec![("Enter", "go on")],
         Dialog::Help => vec![("Esc", "back")],
     }
@@ -53,6 +61,10 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App, is_ready: bool) -> (Rect, 
         }
         Dialog::Kill { id, command } => {
             (format!("Kill job {id}?"), wrapped(&escape::start_of(command, 200), width, Style::new().bold()))
+        }
+        Dialog::Settle(settlement) => {
+            let reading = app.changes.reading.as_ref();
+            reading.map(|reading| changes::question(reading, settlement, width)).unwrap_or_default()
         }
         Dialog::Gone { id } => {
             let text = "It was answered elsewhere, cancelled or has expired. Nothing was sent.";
@@ -77,6 +89,14 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App, is_ready: bool) -> (Rect, 
         }
         Dialog::Grant { .. } if is_ready => {
             block = block.title_bottom(Line::from(" Save? ".reversed().bold()).right_aligned())
+        }
+        Dialog::Settle(_) => {
+            if surplus > 0 {
+                block = block.title_bottom(format!(" ▼ and {surplus} more ").reversed());
+            }
+            if is_ready {
+                block = block.title_bottom(Line::from(" Sure? ".reversed().bold()).right_aligned());
+            }
         }
         Dialog::Deny { .. } => _ = lines.drain(..surplus),
         _ => {}

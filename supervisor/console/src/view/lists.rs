@@ -19,7 +19,7 @@ pub fn draw_all(frame: &mut Frame, area: Rect, app: &App) {
     let areas: [Rect; 3] =
         Layout::vertical([height(app.board.waiting.len()), height(app.board.jobs.len()), Fill(1)])
             .areas(area);
-    for (pane, area) in Pane::ALL.into_iter().zip(areas) {
+    for (pane, area) in [Pane::Queue, Pane::Jobs, Pane::History].into_iter().zip(areas) {
         draw(frame, area, app, pane);
     }
 }
@@ -30,6 +30,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App, pane: Pane) {
         Pane::Queue => ("Queue", "Nothing is waiting for an answer.", board.waiting.len()),
         Pane::Jobs => ("Jobs", "No job is running.", board.jobs.len()),
         Pane::History => ("History", "Nothing has ended yet.", board.recent.len()),
+        Pane::Changes => return,
     };
     let (selected, height) = (app.row(pane), usize::from(area.height.saturating_sub(2)));
     let top = selected.saturating_sub(height / 2).min(count.saturating_sub(height));
@@ -37,7 +38,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App, pane: Pane) {
         .map(|index| match pane {
             Pane::Queue => queued(&board.waiting[index]),
             Pane::Jobs => job(&board.jobs[index]),
-            Pane::History => recent(&board.recent[index]),
+            _ => recent(&board.recent[index]),
         })
         .collect();
     let id_width = entries.iter().map(|entry| entry.id.len()).max().unwrap_or(0);
@@ -92,7 +93,7 @@ fn recent(Recent { id, command, time_ms, status, exit_code }: &Recent) -> Entry<
 }
 
 /// Escaped, with `…` for what does not fit.
-fn shortened(text: &str, width: usize) -> Span<'static> {
+pub fn shortened(text: &str, width: usize) -> Span<'static> {
     let text = escape::line(text);
     let mut length = width;
     loop {

@@ -1,6 +1,7 @@
 //! Draws the state, and reports what the operator could see of it.
 
 mod card;
+mod changes;
 mod dialog;
 mod lists;
 
@@ -22,6 +23,8 @@ const SMALLEST: (u16, u16) = (40, 12);
 const WIDE: u16 = 120;
 /// The columns that a box's borders and padding take.
 const BOX_WIDTH: u16 = 4;
+/// A narrower screen has room for the tabs alone.
+const ROOM_FOR_NAME: u16 = 56;
 const ACCENT: Color = Color::Cyan;
 
 pub fn draw(frame: &mut Frame, app: &mut App, now: Instant) -> Seen {
@@ -36,13 +39,18 @@ pub fn draw(frame: &mut Frame, app: &mut App, now: Instant) -> Seen {
     let [top, body, status_row, key_row] =
         Layout::vertical([Length(1), Fill(1), Length(status.len().clamp(1, 3) as u16), Length(1)])
             .areas(area);
-    frame.render_widget(tabs(app), top);
+    frame.render_widget(tabs(app, area.width), top);
     frame.render_widget(Text::from(status), status_row);
     frame.render_widget(keys(app, area.width), key_row);
 
     let (body, whole_dialog) = dialog::draw(frame, body, app, is_ready);
-    let card_area = if app.dialog == Some(Dialog::Help) { None } else { draw_lists(frame, body, app) };
-    let seen = card_area.map(|area| card::draw(frame, area, app, is_ready)).unwrap_or_default();
+    let seen = match app.pane {
+        _ if app.dialog == Some(Dialog::Help) => Seen::default(),
+        Pane::Changes => changes::draw(frame, body, app),
+        _ => draw_lists(frame, body, app)
+            .map(|area| card::draw(frame, area, app, is_ready))
+            .unwrap_or_default(),
+    };
     Seen { whole_dialog, ..seen }
 }
 
@@ -64,13 +72,14 @@ fn draw_lists(frame: &mut Frame, area: Rect, app: &App) -> Option<Rect> {
     Some(card)
 }
 
-fn tabs(app: &App) -> Line<'static> {
-    let mut line = Line::from(" execgate  ".bold());
+fn tabs(app: &App, width: u16) -> Line<'static> {
+    let mut line = Line::from(if width < ROOM_FOR_NAME { "" } else { " execgate  " }.bold());
     for pane in Pane::ALL {
         let tab = Span::from(match pane {
             Pane::Queue => format!(" Queue {} ", app.board.waiting.len()),
             Pane::Jobs => format!(" Jobs {} ", app.board.jobs.len()),
             Pane::History => " History ".into(),
+            Pane::Changes => " Changes ".into(),
         });
         line.push_span(match pane {
             _ if pane == app.pane => tab.fg(ACCENT).reversed().bold(),
@@ -106,6 +115,12 @@ fn keys(app: &App, width: u16) -> Line<'static> {
                 (None, Some(_)) => Some(("f", "always")),
                 (None, None) => None,
             });
+            keys.extend([("p", "preview"), ("↑↓", "select"), ("Tab", "next pane")]);
+            keys
+        }
+        (None, None) if app.pane == Pane::Changes && app.review().is_some() => {
+            let mut keys = vec![("a", "apply"), ("m", "mark"), ("x", "discard"), ("u", "undo")];
+            keys.extend((app.board.reviews.len() > 1).then_some(("s", "session")));
             keys.extend([("↑↓", "select"), ("Tab", "next pane")]);
             keys
         }

@@ -16,8 +16,8 @@ use crate::scrap::Scrap;
 use crate::stage::{self, Overlay};
 
 const HELD: &str = "held";
-const CURE: &str = "A copy is an overlay. No mount may lie inside the workspace, and execgate's state must lie outside \
-    it, on a local file system that is no overlay itself";
+const CURE: &str = "A copy is an overlay. No mount may lie inside the workspace, and execgate's state must lie \
+    on a local file system that is no overlay itself";
 
 /// Changes, and the overlays that take them.
 pub struct Copy {

@@ -28,9 +28,7 @@ fn what_the_user_does_after_the_session_is_a_conflict() {
             for is_during in [false, true] {
                 println!("{session}, then {user}, during the command: {is_during}");
                 let mut fixture = Fixture::new(TREE);
-                if is_during && user == "rm -r d" {
-                    continue;
-                } else if is_during {
+                if is_during {
                     fixture.session(&format!("{session}; cd ../real; {user}"));
                 } else {
                     fixture.session(session);

@@ -164,5 +164,10 @@ fn an_edit_between_a_kill_and_the_recovery_is_kept_and_so_is_the_original() {
         fixture.user("echo mine >> f");
         crate::recover(&fixture.top.join("store")).unwrap();
         assert_eq!(fixture.user("ls -A; cat f ../store/rescued/*-f"), "f\nheld\nmine\nold");
+        fixture.held = open(&fixture.top);
+        let path = fixture.diff().rescued[0].spelled().into_owned();
+        assert!(fixture.lines().iter().any(|line| line.starts_with(&format!("rescued {path}"))));
+        assert_eq!(fixture.user(&format!("cat {path}; rm {path}")), "old");
+        assert!(fixture.diff().rescued.is_empty());
     });
 }

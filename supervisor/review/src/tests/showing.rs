@@ -130,3 +130,22 @@ fn a_second_root_is_named_in_full_and_keeps_its_changes_while_it_is_not_given() 
         assert_eq!(sh(&common, "echo $(ls -A . refs)"), ".: config info refs refs: main");
     });
 }
+
+#[test]
+fn what_a_diff_has_no_room_for_is_counted_and_hides_no_protected_file() {
+    in_namespace(|| {
+        let mut fixture = Fixture::new("");
+        fixture.session("mkdir a z; (cd a; seq 10050 | xargs touch); touch z/.envrc z/last");
+        let diff = fixture.diff();
+        assert_eq!((diff.changes.len(), diff.folded[0].files), (10_001, 51));
+        assert!(diff.changes[10_000].is_protected);
+        assert!(fixture.lines()[10_001].starts_with("more . (51 files"));
+        let detail = Detail { paths: texts(&["z"]), ..Detail::default() };
+        assert_eq!(fixture.held.diff(&detail, &is_protected).unwrap().changes.len(), 2);
+
+        fixture.perform(&discard(&[])).unwrap();
+        fixture.session("for n in $(seq 300); do ln -s $(printf %04000d 0) $n; done");
+        assert!(fixture.diff().changes.len() < 270);
+        assert_eq!(fixture.perform(&apply(&[])).unwrap().count, 300);
+    });
+}
