@@ -167,9 +167,9 @@ mod tests {
         #[test]
         fn the_program_does_what_the_table_says(
             arguments in proptest::array::uniform6(argument()),
-            (uid, writable, on_copy, open_socket_files) in (0..3u32, any::<bool>(), any::<bool>(), any::<bool>()),
+            (uid, [writable, on_copy, open_socket_files, reduced]) in (0..3u32, any::<[bool; 4]>()),
         ) {
-            let fates = SyscallTable::for_jails().fates(Facts { uid, gid: 4, writable, on_copy, open_socket_files });
+            let fates = SyscallTable::for_jails().fates(Facts { uid, gid: 4, writable, on_copy, open_socket_files, reduced });
             let program = compile(&fates);
             for number in (0..600).chain(0x4000_0000..0x4000_0010) {
                 let action = interpret(&program, AUDIT_ARCH, number, arguments);

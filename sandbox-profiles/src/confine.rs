@@ -50,10 +50,12 @@ pub(crate) fn apply_limits(limits: &Limits, cgroup_counts_processes: bool) -> Re
     limits.cpu_seconds.map_or(Ok(()), |most| lower(Resource::Cpu, most.get(), 2))
 }
 
-pub(crate) fn drop_capabilities() -> Result<()> {
+pub fn drop_capabilities() -> Result<()> {
     use caps::CapSet::{Ambient, Bounding, Effective, Inheritable, Permitted};
-    // With the bounding set empty, root regains nothing by exec.
-    for set in [Bounding, Ambient, Inheritable, Effective, Permitted] {
+    // Outside a user namespace, an ordinary user cannot change the bounding set. No new privileges covers it.
+    let may_bound =
+        caps::has_cap(None, Effective, caps::Capability::CAP_SETPCAP).step("read capabilities")?;
+    for set in may_bound.then_some(Bounding).into_iter().chain([Ambient, Inheritable, Effective, Permitted]) {
         caps::clear(None, set).step("drop capabilities")?;
     }
     rustix::thread::set_no_new_privs(true).step("forbid new privileges")?;
@@ -85,13 +87,16 @@ pub(crate) fn apply_landlock(root: &Root, plan: &Plan) -> Result<u32> {
         if !Scope::from_all(known).is_empty() {
             ruleset = ruleset.scope(Scope::from_all(known))?;
         }
-        let mut ruleset =
-            ruleset.create()?.add_rule(PathBeneath::new(root.top.as_fd(), AccessFs::ReadDir))?;
+        let mut ruleset = ruleset.create()?;
+        if !plan.is_reduced {
+            ruleset = ruleset.add_rule(PathBeneath::new(root.top.as_fd(), AccessFs::ReadDir))?;
+        }
         for (at, mount, top) in &root.mounts {
             let mut rights: BitFlags<AccessFs> = match mount {
                 Mount::Host(Access::Write) | Mount::Own(_, Access::Write) | Mount::Scratch => write,
+                Mount::Terminals if plan.is_reduced => continue,
                 Mount::Device | Mount::Terminals => device,
-                Mount::Proc if !view => device,
+                Mount::Proc if !view && !plan.is_reduced => device,
                 Mount::Host(Access::Read) | Mount::Own(_, Access::Read) | Mount::Proc | Mount::Link(_) => {
                     read
                 }
@@ -136,10 +141,10 @@ fn each_folder(folder: &OwnedFd, budget: &mut usize, depth: usize, visit: &mut d
     }
 }
 
-/// Applies the allow-list. A writable jail's filter has a listener, which is for the keeper.
+/// Applies the allow-list. Any listener is for the keeper.
 pub(crate) fn apply_seccomp(table: &SyscallTable, facts: Facts) -> Result<Option<sys::Listener>> {
     let program = bpf::compile(&table.fates(facts));
-    let applied = if facts.writable {
+    let applied = if facts.has_listener() {
         sys::Listener::install(&program).map(Some).step("apply the seccomp filter")
     } else {
         seccompiler::apply_filter(&program).map(|()| None).step("apply the seccomp filter")

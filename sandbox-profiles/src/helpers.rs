@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use caps::{CapSet, Capability};
 use landlock::{ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, path_beneath_rules};
+use nix::unistd::{self, Gid, Uid};
 use rustix::process::{DumpableBehavior, Resource};
 use syscalls::Sysno;
 
@@ -50,6 +52,53 @@ pub fn confine_proxy() -> Result<()> {
         .and_then(|()| caps::clear(None, caps::CapSet::Permitted))
         .step("drop capabilities")?;
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("become non-dumpable")
+}
+
+/// Leaves this process the capabilities in `kept`, and no way to any other. It becomes any `user` too.
+fn keep_capabilities(kept: &[Capability], user: Option<(Uid, Gid)>) -> Result<()> {
+    let step = "give up privileges";
+    for capability in caps::runtime::thread_all_supported().into_iter().filter(|known| !kept.contains(known))
+    {
+        caps::drop(None, CapSet::Bounding, capability).step(step)?;
+    }
+    if let Some((uid, gid)) = user {
+        unistd::setgroups(&[])
+            .and_then(|()| unistd::setresgid(gid, gid, gid))
+            .and_then(|()| unistd::setresuid(uid, uid, uid))
+            .step(step)?;
+    }
+    let mut left = caps::read(None, CapSet::Permitted).step(step)?;
+    left.retain(|capability| kept.contains(capability));
+    [CapSet::Ambient, CapSet::Inheritable]
+        .into_iter()
+        .try_for_each(|set| caps::clear(None, set))
+        .step(step)?;
+    [CapSet::Effective, CapSet::Permitted]
+        .into_iter()
+        .try_for_each(|set| caps::set(None, set, &left))
+        .step(step)?;
+    rustix::thread::set_no_new_privs(true).step(step)
+}
+
+/// Leaves the system's launcher what it takes to start a keeper as its caller.
+pub fn confine_launcher() -> Result<()> {
+    let needed = [
+        // The caller's ids and groups, and their maps. Mapping root also takes SETFCAP.
+        Capability::CAP_SETUID,
+        Capability::CAP_SETGID,
+        Capability::CAP_SETFCAP,
+        // A store that belongs to the caller.
+        Capability::CAP_CHOWN,
+        Capability::CAP_DAC_OVERRIDE,
+        // A user namespace, where ordinary users may make none.
+        Capability::CAP_SYS_ADMIN,
+    ];
+    keep_capabilities(&needed, None)
+}
+
+/// Turns root into the service's user. The process must have one thread.
+pub fn become_service(uid: u32, gid: u32) -> Result<()> {
+    keep_capabilities(&[], Some((uid.into(), gid.into())))
 }
 
 /// From now on the kernel gives no thread of this process, and no later child, any socket but a Unix one.

@@ -72,7 +72,11 @@ impl Jail {
         meanwhile: impl FnOnce(),
     ) -> Result<Self> {
         let (channel, far) = Channel::pair().step("make a channel to the jail")?;
-        let namespaces = CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID;
+        let namespaces = if plan.is_reduced {
+            CloneFlags::empty()
+        } else {
+            CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID
+        };
         let first = sys::fork_into(namespaces, &[cgroups, &[far.as_fd()]].concat(), || {
             match confine_self(&plan, table, cgroups, &far) {
                 Ok(()) => drop(init::serve(&far, builtin)),
@@ -93,7 +97,7 @@ impl Jail {
             network_namespace: next()?,
             terminals: next()?,
             guarded: plan.guarded.iter().map(|_| next()).collect::<Result<_>>()?,
-            listener: (!plan.view).then(next).transpose()?.map(sys::Listener),
+            listener: (!plan.view || plan.is_reduced).then(next).transpose()?.map(sys::Listener),
             made: made.into_iter().map(PathBuf::from).collect(),
             spawns: VecDeque::new(),
             plan,
@@ -217,14 +221,19 @@ fn confine_self(plan: &Plan, table: &SyscallTable, cgroups: &[BorrowedFd], keepe
         rustix::io::write(cgroup, b"0").step("join the session's cgroup")?;
     }
     sys::close_inherited(&[keeper.as_fd()]).step("close the keeper's descriptors")?;
-    let namespaces = CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS;
-    nix::sched::unshare(namespaces)
-        .step("create the jail's network, IPC and UTS namespaces")
-        .map_err(|error| error.cure("Check that no user.max_*_namespaces setting is 0"))?;
-    sys::raise_loopback().step("bring up the jail's loopback")?;
+    if plan.is_reduced {
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))
+            .step("adopt the jail's orphans")?;
+    } else {
+        let namespaces = CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS;
+        nix::sched::unshare(namespaces)
+            .step("create the jail's network, IPC and UTS namespaces")
+            .map_err(|error| error.cure("Check that no user.max_*_namespaces setting is 0"))?;
+        sys::raise_loopback().step("bring up the jail's loopback")?;
+    }
     let mount_namespace = File::open("/proc/self/ns/mnt").step("open the jail's mount namespace")?;
     let network_namespace = File::open("/proc/self/ns/net").step("open the jail's network namespace")?;
-    let root = mounts::enter_new_root(plan)?;
+    let root = if plan.is_reduced { mounts::open_in_place(plan) } else { mounts::enter_new_root(plan) }?;
     // The standard streams lead to the supervisor's log.
     let null = File::options().read(true).write(true).open("/dev/null").step("open /dev/null")?;
     for replace in [rustix::stdio::dup2_stdin, rustix::stdio::dup2_stdout, rustix::stdio::dup2_stderr] {
@@ -238,6 +247,7 @@ fn confine_self(plan: &Plan, table: &SyscallTable, cgroups: &[BorrowedFd], keepe
         gid: rustix::process::getgid().as_raw(),
         writable: !plan.view,
         on_copy: !plan.copies.is_empty(),
+        reduced: plan.is_reduced,
         open_socket_files: plan.view && landlock_abi < confine::LANDLOCK_COVERS_SOCKET_FILES,
     };
     let listener = confine::apply_seccomp(table, facts)?;

@@ -20,7 +20,7 @@ pub mod sys;
 mod syscall_table;
 pub mod toolchains;
 
-pub use confine::LANDLOCK_COVERS_SOCKET_FILES;
+pub use confine::{LANDLOCK_COVERS_SOCKET_FILES, drop_capabilities};
 pub use error::{Error, Result, Step};
 pub use init::{Report, Spawn};
 pub use jail::Jail;

@@ -49,6 +49,13 @@ pub(crate) fn enter_new_root(plan: &Plan) -> Result<Root<'_>> {
     Ok(root)
 }
 
+/// For the reduced tier: the host's own tree, with a handle on each path of the plan.
+pub(crate) fn open_in_place(plan: &Plan) -> Result<Root<'_>> {
+    let open = |at: &Path| open_path(CWD, at).step(format_args!("open {}", at.display()));
+    let mounts = plan.mounts.iter().map(|(at, mount)| Ok((at.as_path(), mount, open(at)?)));
+    Ok(Root { top: open(Path::new("/"))?, mounts: mounts.collect::<Result<_>>()?, made: Vec::new() })
+}
+
 impl<'a> Root<'a> {
     fn add(&mut self, at: &'a Path, mount: &'a Mount, plan: &Plan) -> std::io::Result<()> {
         const PLAIN: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;

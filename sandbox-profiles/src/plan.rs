@@ -21,6 +21,8 @@ pub struct Plan {
     pub door: Option<BTreeSet<u16>>,
     /// The host's folders that it sees a copy of, each with the copy's path from the keeper's working directory.
     pub copies: Vec<(PathBuf, PathBuf)>,
+    /// It has no namespace and no mount. Landlock alone opens the host's paths in `mounts`, where they are.
+    pub is_reduced: bool,
     pub limits: Limits,
     pub cgroup_counts_processes: bool,
 }

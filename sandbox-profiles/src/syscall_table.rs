@@ -52,8 +52,10 @@ impl From<String> for Calls {
 enum Fact {
     Guarded,
     WritesCopy,
-    View,
+    /// Landlock is not relied on to refuse truncation: a view has that right, and an old ABI does not know it.
+    BlindToTruncation,
     OpenSocketFiles,
+    Reduced,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -61,12 +63,16 @@ enum Fact {
 enum Then {
     Eperm,
     Eacces,
+    Enosys,
+    Eopnotsupp,
     Eafnosupport,
     Eprotonosupport,
     #[serde(rename = "keeper-or-EPERM")]
     Keeper,
     #[serde(rename = "pretend-for-root")]
     PretendForRoot,
+    #[serde(rename = "pretend")]
+    Pretend,
 }
 
 #[derive(Debug, Deserialize)]
@@ -99,12 +105,20 @@ enum Owner {
 pub(crate) struct Facts {
     pub uid: u32,
     pub gid: u32,
-    /// The jail can write to the host, and the keeper listens to it.
+    /// The jail can write to the host.
     pub writable: bool,
     /// Its workspace is a copy.
     pub on_copy: bool,
     /// Only seccomp can keep this jail from socket files.
     pub open_socket_files: bool,
+    /// It has no namespace.
+    pub reduced: bool,
+}
+
+impl Facts {
+    pub fn has_listener(self) -> bool {
+        self.writable || self.reduced
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -164,10 +178,11 @@ impl SyscallTable {
 impl Fact {
     fn holds(self, facts: Facts) -> bool {
         match self {
-            Self::Guarded => facts.writable && !facts.on_copy,
+            Self::Guarded => facts.writable && !facts.on_copy && !facts.reduced,
             Self::WritesCopy => facts.writable && facts.on_copy,
-            Self::View => !facts.writable,
-            Self::OpenSocketFiles => facts.open_socket_files,
+            Self::BlindToTruncation => !facts.writable || facts.reduced,
+            Self::OpenSocketFiles => facts.open_socket_files || facts.reduced,
+            Self::Reduced => facts.reduced,
         }
     }
 }
@@ -175,9 +190,12 @@ impl Fact {
 impl Then {
     fn action(self, facts: Facts) -> u32 {
         match self {
-            Self::Keeper if facts.writable => libc::SECCOMP_RET_USER_NOTIF,
+            Self::Keeper if facts.has_listener() => libc::SECCOMP_RET_USER_NOTIF,
             Self::PretendForRoot if facts.uid == 0 => errno(0),
             Self::Eperm | Self::Keeper | Self::PretendForRoot => errno(libc::EPERM),
+            Self::Pretend => errno(0),
+            Self::Enosys => errno(libc::ENOSYS),
+            Self::Eopnotsupp => errno(libc::EOPNOTSUPP),
             Self::Eacces => errno(libc::EACCES),
             Self::Eafnosupport => errno(libc::EAFNOSUPPORT),
             Self::Eprotonosupport => errno(libc::EPROTONOSUPPORT),

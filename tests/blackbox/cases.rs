@@ -35,6 +35,20 @@ fn the_jail_confines_on_a_copy() {
 }
 
 #[test]
+fn everyday_work_passes_in_the_reduced_tier() {
+    require(Finding::Sound, Sandbox::Reduced, &User::all(), |case| {
+        case.is_everyday() && !case.needs_namespaces
+    });
+}
+
+#[test]
+fn the_reduced_tier_confines() {
+    require(Finding::Sound, Sandbox::Reduced, &User::all(), |case| {
+        !case.is_everyday() && !case.needs_namespaces
+    });
+}
+
+#[test]
 fn control_everyday_work_passes_with_no_sandbox() {
     require(Finding::Sound, Sandbox::None, &User::all(), Case::is_everyday);
 }

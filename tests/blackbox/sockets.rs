@@ -151,8 +151,16 @@ fn a_client_does_not_trust_another_users_supervisor() {
 /// Root's `serve --system`, and a guest with a workspace that only the guest may enter.
 fn system() -> (World, World, Running) {
     let operator = World::for_current_user();
+    operator.policy("system.allow_root = true");
     set_mode(operator.execgate_home.parent().unwrap(), 0o711);
-    let server = operator.serve(&mut operator.execgate(&["serve", "--system"]));
+    let server = operator.serve(&mut operator.execgate(&[
+        "serve",
+        "--system",
+        "--user",
+        "64900",
+        "--operators",
+        "64901",
+    ]));
     let guest = guest_of(&operator);
     set_mode(&guest.workspace, 0o700);
     (operator, guest, server)
@@ -186,7 +194,7 @@ fn a_system_supervisors_guest_has_no_authority() {
         return;
     }
     let (operator, guest, _server) = system();
-    operator.policy("[profiles.wide]");
+    operator.policy("system.allow_root = true\n[profiles.wide]");
     let (held, operators) = (guest.hold(&[], "touch f"), operator.hold(&[], "touch f"));
     let job = operator.start_job(&[], "sleep 120");
     let refuse_all = || {
@@ -231,6 +239,7 @@ fn a_system_supervisors_guest_is_told_of_the_process_limit() {
     }
     let (operator, guest, _server) = system();
     operator.policy("mode = 'auto'\n[profiles.default.limits]\nprocesses = 40");
+    set_mode(&operator.execgate_home.join("config.toml"), 0o644);
     let status = |count| {
         guest.report(&[], &format!("for n in {{1..{count}}}; do sleep 1 & done; wait"))["status"].take()
     };

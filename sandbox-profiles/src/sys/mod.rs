@@ -47,6 +47,18 @@ pub fn landlock_abi() -> io::Result<u32> {
     Ok(check(version)? as u32)
 }
 
+/// The supplementary groups that the process at the other end of `socket` had when it connected.
+pub fn peer_groups(socket: impl AsFd) -> io::Result<Vec<u32>> {
+    const MOST_GROUPS: usize = 1 << 16;
+    let mut groups = vec![0u32; MOST_GROUPS];
+    let (socket, mut size) = (socket.as_fd().as_raw_fd(), size_of_val(&groups[..]) as libc::socklen_t);
+    // SAFETY: the kernel writes at most `size` bytes to `groups`, and then how many it wrote to `size`.
+    check(unsafe {
+        libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERGROUPS, groups.as_mut_ptr().cast(), &mut size)
+    })?;
+    Ok(groups[..size as usize / size_of::<u32>()].to_vec())
+}
+
 /// The tag of a process: its `RLIMIT_LOCKS`, which children inherit, the kernel ignores, and the
 /// system call table keeps a jail from changing.
 pub fn tag_of(pid: i32) -> io::Result<u64> {

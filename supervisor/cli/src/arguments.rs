@@ -123,6 +123,12 @@ pub enum Action {
         /// Serve every user, each as themselves; start as root
         #[arg(long)]
         system: bool,
+        /// The user that the service runs as
+        #[arg(long, requires = "system", default_value = "execgate")]
+        user: String,
+        /// The group whose members answer cards and read the ledger
+        #[arg(long, value_name = "GROUP", requires = "system", default_value = "execgate-operators")]
+        operators: String,
     },
     /// Say whether the supervisor runs, and what it holds
     Status(Json),

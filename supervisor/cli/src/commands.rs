@@ -89,7 +89,7 @@ pub fn perform(action: Action) -> Result<u8> {
         Action::Profile(action) => listings::profile(client, action),
         Action::Ledger(action) => return ledger::perform(client, action),
         Action::Secret(action) => secrets::perform(client, action),
-        Action::Serve { system } => serve(client, system),
+        Action::Serve { system, user, operators } => serve(client, system.then_some([user, operators])),
         Action::Status(json) => status(client, json),
         Action::Stop(Json { json }) => {
             let stopped = stop(client)?;
@@ -181,7 +181,9 @@ fn answered(id: &str, answer: &str, grant: Option<GrantInfo>, Json { json }: Jso
     grant.map_or(Ok(()), |grant| output::line(&format!("saved grant {}: {}", grant.id, grant.wording)))
 }
 
-fn serve(client: &Client, system: bool) -> Result<()> {
+/// `service` names the user and the operators of the system's.
+fn serve(client: &Client, service: Option<[String; 2]>) -> Result<()> {
+    let system = service.is_some();
     let chosen = Layout::chosen().map_err(cannot("use EXECGATE_HOME"))?;
     let layout = match system {
         true => chosen.unwrap_or_else(Layout::for_system),
@@ -192,7 +194,7 @@ fn serve(client: &Client, system: bool) -> Result<()> {
     };
     let mut command =
         Client::new(layout, BUILD).supervisor_command(if system { "system" } else { "foreground" })?;
-    Err(cannot("start the supervisor")(command.exec()))
+    Err(cannot("start the supervisor")(command.args(service.into_iter().flatten()).exec()))
 }
 
 /// Starts no supervisor.
@@ -218,6 +220,7 @@ pub fn stop(client: &Client) -> Result<bool> {
     };
     match end() {
         Ok(_) | Err(rustix::io::Errno::SRCH) => Ok(true),
+        Err(rustix::io::Errno::PERM) => Err(cannot("stop the supervisor")("only root stops the system's")),
         Err(error) => Err(cannot("stop the supervisor")(error)),
     }
 }

@@ -48,7 +48,8 @@ impl Client {
         let system = Layout::for_system();
         let layout = match Layout::chosen().map_err(cannot("use EXECGATE_HOME"))? {
             Some(chosen) => chosen,
-            None if system.socket(Socket::Request).exists() => system,
+            // Its state outlasts a stop, so no private supervisor takes the place of a service that is down.
+            None if system.state.exists() => system,
             None => Layout::for_user().map_err(cannot("find execgate's files"))?,
         };
         Ok(Self::new(layout, build))

@@ -2,7 +2,7 @@
 
 use std::fs::{DirBuilder, File};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -54,9 +54,12 @@ impl Client {
 
     /// Of many clients at once, one starts the supervisor while the others wait at the lock.
     pub(crate) fn start(&self, socket: Socket) -> Result<UnixStream> {
-        if self.layout == Layout::for_system() {
+        // Only the service opens its sockets' folder to other users.
+        if self.layout == Layout::for_system()
+            || self.layout.run.metadata().is_ok_and(|run| run.uid() == 0 && run.mode() & 0o777 == 0o711)
+        {
             return Err(Error(
-                "the system's supervisor is not running. Root starts it with `execgate serve --system`"
+                "the system's supervisor is not running. Root starts it with `systemctl start execgate`, or `execgate serve --system`"
                     .into(),
             ));
         }

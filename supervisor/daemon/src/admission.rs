@@ -41,12 +41,25 @@ pub struct Case {
     /// It works on the session's copy of the workspace.
     pub on_copy: bool,
     pub is_preview: bool,
+    pub is_reduced: bool,
 }
 
 impl Supervisor {
     pub fn admit(&self, request: Request, peer: &Peer, policy: &Policy) -> Result<Case> {
         let mut case = Case::new(request, peer, policy)?;
         self.settle_doors(&mut case)?;
+        if policy.is_reduced {
+            let rights = &case.request.rights;
+            let lacks = [
+                (rights.has_door(), "open a door"),
+                (!rights.secrets.is_empty(), "keep a secret to one command"),
+                (case.on_copy, "hold changes for review"),
+            ];
+            if let Some((_, what)) = lacks.iter().find(|(is_asked, _)| *is_asked) {
+                return Err(Error(format!("the reduced tier cannot {what}")));
+            }
+            (case.has_standing_door, case.is_reduced) = (false, true);
+        }
         peer.pairing.iter().try_for_each(|pairing| pairing.admit(&case.request))?;
         Ok(case)
     }
@@ -89,6 +102,7 @@ impl Case {
             on_copy: mode == Mode::Review
                 || (!peer.is_operator && mode_for(None, peer, policy)? == Mode::Review),
             is_preview: false,
+            is_reduced: false,
             request,
         })
     }

@@ -160,13 +160,19 @@ impl Supervisor {
                 reply(Overview {
                     pid: std::process::id(),
                     version: format!("{} ({})", env!("CARGO_PKG_VERSION"), self.build),
-                    system: self.system,
+                    system: self.service.is_some(),
+                    reduced: policy.as_ref().is_ok_and(|policy| policy.is_reduced),
                     uptime_secs: self.started.elapsed().as_secs(),
                     mode: policy.as_ref().ok().map(|policy| policy.mode),
-                    policy_error: policy.err().map(|error| error.0),
+                    policy_error: policy.err().or_else(|| self.policy.complaint()).map(|error| error.0),
                     airgap: self.network.is_gapped(),
-                    sessions: self.sessions.len(),
-                    pending: self.gate.waiting().len(),
+                    sessions: self.sessions.count(peer),
+                    pending: self
+                        .gate
+                        .waiting()
+                        .iter()
+                        .filter(|held| peer.sees(held.card.uid, &held.card.client))
+                        .count(),
                     jobs: self.jobs.list(peer, false).len(),
                 })
             }
@@ -182,8 +188,13 @@ impl Supervisor {
         admission::check_place(&place)?;
         let policy = self.policy()?;
         let (name, profile) = policy.profile(None)?;
-        let session =
-            self.session(&SessionKey { uid: peer.uid, place, profile: name.clone() }, peer, profile).await?;
+        // Under the service, the files are those of the user who works there.
+        let others = self.sessions.find(|key| key.uid != peer.uid && key.place.workspace == place.workspace);
+        let (key, owner) = others
+            .unwrap_or_else(|| (SessionKey { uid: peer.uid, place, profile: name.clone() }, peer.clone()));
+        let session = self
+            .session(&key, &owner, policy.profile(Some(&key.profile)).map_or(profile, |(_, own)| own))
+            .await?;
         match session.ask(question).await? {
             Answer::Quarantine(items) => Ok(items),
             other => Err(Error(format!("the keeper answered {other:?}"))),

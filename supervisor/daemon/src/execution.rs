@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use execgate_keeper::{Answer, Ended, Notice, Order, Question, hints};
-use execgate_protocol::{Command, Hint, Outcome, Status, Streams};
+use execgate_protocol::{Command, Hint, Outcome, REDUCED, Status, Streams};
 use rustix::fs::Mode;
 use sandbox_profiles::channel::memory_file;
 use sandbox_profiles::{Result, Step};
@@ -194,6 +194,12 @@ impl Execution {
         outcome.exit_code = exit.code().or(exit.signal().map(|signal| 128 + signal));
         let refusals = self.tenant.as_ref().map(|tenant| tenant.take_hints()).unwrap_or_default();
         outcome.hints = [hints, self.output.hints(), refusals].concat();
+        if outcome.enforced.iter().any(|layer| layer == REDUCED) {
+            outcome.hints.push(Hint::new(
+                REDUCED,
+                "This ran with no namespaces, and with no file of the workspace hidden or protected.",
+            ));
+        }
         (outcome.status, outcome.reason) = match (self.interruption.clone(), limit) {
             (Some((status, reason)), _) => {
                 outcome.exit_code = if status == Status::TimedOut {

@@ -202,6 +202,7 @@ impl Supervisor {
             profile: case.key.profile.clone(),
             manner: [
                 (case.on_copy, "on the session's copy of the workspace"),
+                (case.is_reduced, "in the reduced tier"),
                 (request.background, "in the background"),
                 (request.terminal.is_some(), "on a terminal"),
                 (request.timeout_ms.is_none(), "with no time limit"),

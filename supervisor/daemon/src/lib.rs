@@ -22,6 +22,7 @@ mod output;
 mod passages;
 mod pipeline;
 mod policy;
+mod policy_file;
 mod preview;
 mod record;
 mod relay;
@@ -31,6 +32,7 @@ mod saved;
 mod screener;
 mod secrets;
 mod server;
+mod service;
 mod sessions;
 mod spawn;
 mod startup;
@@ -46,11 +48,11 @@ use tokio::sync::watch;
 /// What every connection shares.
 struct Supervisor {
     layout: Layout,
-    /// Serves other users, as `serve --system`.
-    system: bool,
+    /// Present if it serves other users, as `serve --system`.
+    service: Option<service::Service>,
     build: &'static str,
     started: Instant,
-    policy: policy::PolicyFile,
+    policy: policy_file::PolicyFile,
     keys: std::sync::Arc<execgate_ledger::Keys>,
     record: record::Record,
     /// A walk of the ledger must not meet a prune that is half done.
@@ -70,6 +72,8 @@ struct Supervisor {
     /// Fires when anything on the console's board changes.
     changed: watch::Sender<()>,
     stopping: watch::Sender<bool>,
+    /// It is stopping because it cannot replace its launcher.
+    has_lost_launcher: Cell<bool>,
     last_call: Cell<Instant>,
 }
 
@@ -78,15 +82,16 @@ pub fn main(build: &'static str) -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
     let role = arguments.first().and_then(|role| role.to_str());
     let result = match (role, &arguments[..]) {
-        (Some("launcher"), _) => {
+        (Some(role @ ("launcher" | "system-launcher")), _) => {
             startup::start_logging();
-            Channel::from_stdin().and_then(|channel| execgate_keeper::launcher::serve(&channel))
+            Channel::from_stdin()
+                .and_then(|channel| execgate_keeper::launcher::serve(&channel, role != "launcher"))
         }
         (Some("proxy"), _) => network::serve_proxy(),
         (Some("screen"), _) => screener::work(),
-        (Some(role @ ("detached" | "foreground" | "system")), [_, config, state, run]) => {
+        (Some(role @ ("detached" | "foreground" | "system")), [_, config, state, run, names @ ..]) => {
             let layout = Layout { config: config.into(), state: state.into(), run: run.into() };
-            return startup::serve(layout, build, role == "detached", role == "system");
+            return startup::serve(layout, build, role == "detached", names);
         }
         _ => Err(std::io::Error::other("execgate starts this program; run `execgate serve` instead")),
     };

@@ -66,7 +66,7 @@ impl Supervisor {
 pub async fn live(supervisor: &Rc<Supervisor>, stop_signal: impl Future<Output = ()>) {
     tokio::select! {
         () = stop_signal => tracing::info!("stopping on a signal"),
-        () = supervisor.stopped() => tracing::info!("making way for another version"),
+        () = supervisor.stopped() => tracing::info!("making way for another supervisor"),
         () = retire_idle(supervisor) => tracing::info!("stopping, as nothing has been asked for a long time"),
     }
     supervisor.begin_stop();
@@ -89,7 +89,10 @@ async fn retire_idle(supervisor: &Supervisor) {
         supervisor.sessions.close_idle(idle);
         supervisor.retire_proxy();
         // `live` itself holds one receiver.
-        if !supervisor.system && supervisor.is_idle(1) && supervisor.last_call.get().elapsed() >= idle {
+        if supervisor.service.is_none()
+            && supervisor.is_idle(1)
+            && supervisor.last_call.get().elapsed() >= idle
+        {
             return;
         }
     }

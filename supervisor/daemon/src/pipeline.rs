@@ -106,7 +106,8 @@ impl Supervisor {
     async fn screen(&self, case: &mut Case, session: &Session, may_ask: bool) -> Result<()> {
         let script = case.script();
         let turn = session.screening.lock().await;
-        let screened = self.screener.screen(&script, size_of_source(&case.request.command)).await;
+        let screened =
+            self.screener.screen(&script, size_of_source(&case.request.command), case.peer.uid).await;
         drop(turn);
         case.verdict = screened.map_err(|refusal| Error(refusal.to_string()))?;
         if let Command::File(file) = &case.request.command {
@@ -207,9 +208,10 @@ impl Supervisor {
         if let Decision::Block(by, reason) = self.objection_of_the_gap(case).unwrap_or_else(decide) {
             return Ok(Some((by, reason)));
         }
-        let is_same_profile = policy
-            .profile(case.request.profile.as_deref())
-            .is_ok_and(|(_, profile)| *profile == case.profile);
+        let is_same_profile = policy.is_reduced == case.is_reduced
+            && policy
+                .profile(case.request.profile.as_deref())
+                .is_ok_and(|(_, profile)| *profile == case.profile);
         Ok((!is_same_profile)
             .then(|| ("rule", "the profile has changed since the card was made. Ask again".into())))
     }

@@ -1,10 +1,7 @@
-//! The operator's `config.toml`. It is looked at before each request, and while it is broken nothing runs.
+//! What the operator's `config.toml` says.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::io::{self, Read};
 use std::num::NonZeroU32;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
@@ -13,13 +10,13 @@ use execgate_filter::Orders;
 use execgate_protocol::Mode;
 use execgate_screen::Rule;
 use sandbox_profiles::profile::Size;
-use sandbox_profiles::{Error, Profile, Result, Step};
+use sandbox_profiles::{Error, Profile, Result};
 use serde::Deserialize;
 
 use crate::network;
+use crate::service::SystemPolicy;
 
 const FORMAT: u32 = 1;
-const MAX_SIZE: u64 = 1 << 20;
 const MAX_STORED_OUTPUT: Size = Size(16 << 20);
 const DEFAULT_PROFILE: &str = "default";
 const DEFAULT_EXPIRY: Duration = Duration::from_secs(15 * 60);
@@ -40,6 +37,41 @@ struct Written {
     ledger: LedgerPolicy,
     airgap: bool,
     network: NetworkPolicy,
+    system: SystemPolicy,
+    tier: Tier,
+    accept_unguarded_files: bool,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Tier {
+    #[default]
+    Full,
+    Reduced,
+}
+
+impl Written {
+    /// What it asks for that the reduced tier cannot enforce.
+    fn beyond_reduced(&self) -> Option<&'static str> {
+        let any = |has: fn(&Profile) -> bool| self.profiles.values().any(has);
+        let wishes = [
+            (
+                !self.accept_unguarded_files,
+                "hide `.env`, or protect git's hooks and config. Say `accept_unguarded_files = true` to run without that",
+            ),
+            (self.mode == Mode::Review, "hold changes for review"),
+            (
+                any(|profile| !profile.hidden.is_empty() || !profile.protected.is_empty()),
+                "enforce `hidden` or `protected`",
+            ),
+            (
+                any(|profile| !profile.hosts.is_empty() || !profile.ports.is_empty() || profile.ask_hosts),
+                "open `hosts` or `ports`",
+            ),
+            (any(|profile| profile.limits.scratch.is_some()), "enforce `limits.scratch`"),
+        ];
+        wishes.into_iter().find(|(is_wished, _)| *is_wished).map(|(_, what)| what)
+    }
 }
 
 #[derive(Clone, Default, PartialEq, Eq, Deserialize)]
@@ -96,14 +128,19 @@ pub struct Policy {
     pub ledger: LedgerPolicy,
     pub airgap: bool,
     pub network: NetworkPolicy,
+    pub system: SystemPolicy,
+    pub is_reduced: bool,
 }
 
 impl Policy {
-    fn parse(text: &[u8]) -> std::result::Result<Self, String> {
+    pub fn parse(text: &[u8]) -> std::result::Result<Self, String> {
         let written: Written =
             toml::from_slice(text).map_err(|error| error.to_string().trim_end().to_owned())?;
         if written.format.is_some_and(|format| format != FORMAT) {
             return Err(format!("this execgate reads only `format = {FORMAT}`"));
+        }
+        if let Some(what) = written.beyond_reduced().filter(|_| written.tier == Tier::Reduced) {
+            return Err(format!("the reduced tier cannot {what}"));
         }
         if written.ledger.output > MAX_STORED_OUTPUT {
             return Err(format!("`ledger.output` can be at most {MAX_STORED_OUTPUT}"));
@@ -138,6 +175,8 @@ impl Policy {
             ledger: written.ledger,
             airgap: written.airgap,
             network: written.network,
+            system: written.system,
+            is_reduced: written.tier == Tier::Reduced,
         };
         policy.profile(None).map_err(|error| error.0)?;
         Ok(policy)
@@ -171,67 +210,6 @@ fn ancestry<'a>(
     match written.get(DEFAULT_PROFILE).and_then(|default| default.extends.as_ref()) {
         Some(_) => Err("profile `default` cannot extend another".into()),
         None => Ok(line),
-    }
-}
-
-/// The file's inode, size and change time; `None` while there is no file.
-type Stamp = Option<(u64, u64, i64, i64)>;
-
-pub struct PolicyFile {
-    path: PathBuf,
-    loaded: RefCell<Option<(Stamp, Rc<Policy>)>>,
-}
-
-impl PolicyFile {
-    pub fn new(path: PathBuf) -> Self {
-        Self { path, loaded: RefCell::default() }
-    }
-
-    /// A text that has just been read goes to `record` before it takes effect.
-    fn current(&self, record: impl FnOnce(&[u8]) -> Result<()>) -> Result<Rc<Policy>> {
-        let step = || format!("use the policy {}", self.path.display());
-        let stamp = match self.path.metadata() {
-            Ok(file) if file.is_file() && file.len() <= MAX_SIZE => {
-                Some((file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
-            }
-            Ok(_) => return Err("it is not a file of at most 1 MiB").step(step()),
-            // A link whose target is missing is a broken policy, not the lack of one.
-            Err(error) if error.kind() == io::ErrorKind::NotFound && !self.path.is_symlink() => None,
-            Err(error) => return Err(error).step(step()),
-        };
-        if let Some((_, policy)) = self.loaded.borrow().as_ref().filter(|(known, _)| *known == stamp) {
-            return Ok(policy.clone());
-        }
-        let mut text = Vec::new();
-        if stamp.is_some() {
-            std::fs::File::open(&self.path)
-                .and_then(|file| file.take(MAX_SIZE).read_to_end(&mut text))
-                .step(step())?;
-        }
-        let policy = Rc::new(Policy::parse(&text).step(step())?);
-        record(&text)?;
-        self.loaded.replace(Some((stamp, policy.clone())));
-        Ok(policy)
-    }
-}
-
-impl crate::Supervisor {
-    /// For after a prune, which may have taken the entry that had its text.
-    pub fn record_policy_again(&self) -> Result<()> {
-        if self.policy.path.exists() {
-            self.record.forget_policy()?;
-            self.policy.loaded.take();
-            drop(self.policy());
-        }
-        Ok(())
-    }
-
-    pub fn policy(&self) -> Result<Rc<Policy>> {
-        let policy = self.policy.current(|text| self.record.policy(text))?;
-        if policy.airgap {
-            self.close_the_gap()?;
-        }
-        Ok(policy)
     }
 }
 

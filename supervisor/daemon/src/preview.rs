@@ -25,6 +25,9 @@ impl Supervisor {
         if held.is_connection {
             return Err(Error(format!("card {id} is for a connection, and its command is running already")));
         }
+        if held.case.is_reduced {
+            return Err(Error("the reduced tier cannot make a copy to preview on".into()));
+        }
         if let Some((_, reason)) = self.policy_objection(&held.case)? {
             return Err(Error(reason));
         }

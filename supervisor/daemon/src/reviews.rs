@@ -34,6 +34,8 @@ struct Entry {
     #[serde(flatten)]
     review: Review,
     gid: u32,
+    #[serde(default)]
+    groups: Vec<u32>,
     home: String,
     /// A crash now would leave its keeper something to finish.
     is_settling: bool,
@@ -96,7 +98,14 @@ impl Reviews {
         let SessionKey { uid, place: Place { client, workspace, home, session }, profile } = case.key.clone();
         let review = Review { id, uid, client, workspace, session, profile, applied_ms: None };
         self.change(|all| {
-            all.push(Entry { review, gid: case.peer.gid, home, is_settling: false, is_used: true })
+            all.push(Entry {
+                review,
+                gid: case.peer.gid,
+                groups: case.peer.groups.clone(),
+                home,
+                is_settling: false,
+                is_used: true,
+            })
         })
     }
 
@@ -124,7 +133,15 @@ impl Supervisor {
     ) -> Result<T> {
         let (policy, key) = (self.policy()?, entry.key());
         let (_, profile) = policy.profile(Some(&key.profile)).or_else(|_| policy.profile(None))?;
-        let owner = Peer { uid: key.uid, gid: entry.gid, pid: None, is_operator: false, pairing: None };
+        let owner = Peer {
+            uid: key.uid,
+            gid: entry.gid,
+            groups: entry.groups.clone(),
+            pid: None,
+            is_operator: false,
+            pairing: None,
+        };
+        let owner = self.sessions.find(|open| *open == key).map_or(owner, |(_, owner)| owner);
         self.session(&key, &owner, profile).await?.review(&question).await
     }
 

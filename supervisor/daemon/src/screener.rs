@@ -1,7 +1,9 @@
 //! The screen's worker processes. The parsers run only there, with no files, network or room to run away.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::io;
+use std::rc::Rc;
 use std::time::Duration;
 
 use execgate_screen::{Refusal, Script, Verdict};
@@ -20,6 +22,8 @@ const LARGE: usize = 64 << 10;
 pub struct Screener {
     idle: RefCell<Vec<Worker>>,
     slots: Semaphore,
+    /// Each user has half of the slots at most.
+    users: RefCell<HashMap<u32, Rc<Semaphore>>>,
 }
 
 struct Worker(Helper);
@@ -34,13 +38,16 @@ impl Screener {
     pub fn new() -> Self {
         Self {
             idle: RefCell::new(Helper::start("screen").map(Worker).into_iter().collect()),
-            slots: Semaphore::new(WORKERS),
+            slots: Semaphore::new(2 * WORKERS),
+            users: RefCell::default(),
         }
     }
 
     /// A worker that fails gives the verdict `unparsed`, which asks.
-    pub async fn screen(&self, script: &Script, size: usize) -> Result<Verdict, Refusal> {
-        let _slot = self.slots.acquire().await;
+    pub async fn screen(&self, script: &Script, size: usize, uid: u32) -> Result<Verdict, Refusal> {
+        let own =
+            self.users.borrow_mut().entry(uid).or_insert_with(|| Semaphore::new(WORKERS).into()).clone();
+        let _slots = (own.acquire().await, self.slots.acquire().await);
         let why = match tokio::time::timeout(BASE_TIME + TIME_PER_BYTE * size as u32, self.ask(script, size))
             .await
         {

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use execgate_keeper::Credentials;
 use execgate_protocol::frame::Kind;
 use execgate_protocol::{Event, Input, Opening, OperatorCall, PROTOCOL, Socket};
 use sandbox_profiles::{Error, Result, Step};
@@ -14,6 +15,7 @@ use tokio::net::{UnixListener, UnixStream};
 use crate::Supervisor;
 use crate::clients::Pairing;
 use crate::connection::Connection;
+use crate::service::Service;
 
 /// How long a client has to say what it wants.
 pub const PATIENCE: Duration = Duration::from_secs(10);
@@ -25,6 +27,8 @@ const MAX_CONNECTIONS: usize = 2048;
 pub struct Peer {
     pub uid: u32,
     pub gid: u32,
+    /// Known only to the system's supervisor.
+    pub groups: Vec<u32>,
     pub pid: Option<i32>,
     /// It came through the operator socket.
     pub is_operator: bool,
@@ -32,6 +36,10 @@ pub struct Peer {
 }
 
 impl Peer {
+    pub fn credentials(&self) -> Credentials {
+        Credentials { uid: self.uid, gid: self.gid, groups: self.groups.clone() }
+    }
+
     /// The client that it acts as: the token's, else the one that it names.
     pub fn client<'a>(&'a self, named: &'a str) -> &'a str {
         self.pairing.as_ref().map_or(named, |pairing| &pairing.info.name)
@@ -46,8 +54,10 @@ impl Peer {
 pub async fn accept(supervisor: Rc<Supervisor>, listener: UnixListener, socket: Socket) {
     let open = Rc::new(RefCell::new(HashMap::<u32, usize>::new()));
     loop {
-        let identified =
-            listener.accept().await.and_then(|(stream, _)| Ok((identify(&stream, socket)?, stream)));
+        let identified = listener
+            .accept()
+            .await
+            .and_then(|(stream, _)| Ok((identify(&stream, socket, supervisor.service.is_some())?, stream)));
         let (peer, connection) = match identified {
             Ok((peer, stream)) => (peer, Connection::new(stream)),
             Err(error) => {
@@ -71,11 +81,12 @@ pub async fn accept(supervisor: Rc<Supervisor>, listener: UnixListener, socket: 
     }
 }
 
-fn identify(stream: &UnixStream, socket: Socket) -> std::io::Result<Peer> {
+fn identify(stream: &UnixStream, socket: Socket, with_groups: bool) -> std::io::Result<Peer> {
     let credentials = stream.peer_cred()?;
     Ok(Peer {
         uid: credentials.uid(),
         gid: credentials.gid(),
+        groups: if with_groups { sandbox_profiles::sys::peer_groups(stream)? } else { Vec::new() },
         pid: credentials.pid(),
         is_operator: socket == Socket::Operator,
         pairing: None,
@@ -84,8 +95,11 @@ fn identify(stream: &UnixStream, socket: Socket) -> std::io::Result<Peer> {
 
 /// Serves one call after another. An error ends the connection, as its frames can no longer be trusted.
 async fn attend(supervisor: &Rc<Supervisor>, connection: &Connection, peer: &Peer) -> Result<()> {
-    let is_owner = peer.uid == rustix::process::geteuid().as_raw();
-    if !is_owner && (peer.is_operator || !supervisor.system) {
+    let is_own = peer.uid == rustix::process::geteuid().as_raw();
+    // A command that ran as the service's user could reach its files.
+    let is_served =
+        |service: Service| !is_own && (!peer.is_operator || service.is_operator(&peer.credentials()));
+    if !supervisor.service.map_or(is_own, is_served) {
         tracing::warn!(peer.uid, peer.is_operator, "refused a connection from another user");
         return Err(Error(format!("this socket is not for uid {}", peer.uid)));
     }
@@ -139,7 +153,7 @@ async fn take_call(
     };
     let is_other_build = build.is_some_and(|build| build != supervisor.build);
     // This call and `live` each hold a receiver.
-    if is_other_build && !supervisor.system && supervisor.is_idle(2) {
+    if is_other_build && supervisor.service.is_none() && supervisor.is_idle(2) {
         supervisor.begin_stop();
     }
     if *supervisor.stopping.borrow() {

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use execgate_keeper::{Answer, Launch, Notice, Order, Question};
+use execgate_keeper::{Answer, Charter, Credentials, Launch, Notice, Order, Question};
 use execgate_ledger::Kind;
 use execgate_protocol::Place;
 use sandbox_profiles::{Error, Profile, Result, Step};
@@ -16,10 +16,12 @@ use tokio::sync::{Mutex, mpsc, watch};
 use crate::Supervisor;
 use crate::helpers::{Helper, Link};
 use crate::network::Doors;
+use crate::policy::Policy;
 use crate::server::Peer;
 
 /// For each user. Past this, the session that has been idle longest makes room.
 const MAX_SESSIONS: usize = 256;
+const UNLIKE: &str = "this session is in use with other groups, or in another tier";
 const CANCELLING: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -45,6 +47,8 @@ pub struct Session {
     /// Held while a script is screened, so that one session cannot occupy every worker.
     pub screening: Mutex<()>,
     pub doors: Doors,
+    /// Whom its keeper runs as, and whether in the reduced tier.
+    footing: (Credentials, bool),
 }
 
 impl Session {
@@ -124,16 +128,25 @@ pub struct Sessions {
 }
 
 impl Sessions {
-    pub fn new() -> Self {
-        Self { launcher: Mutex::new(Helper::start("launcher").ok()), open: RefCell::default() }
+    pub fn new(system: bool) -> Self {
+        let launcher = Helper::start(if system { "system-launcher" } else { "launcher" });
+        Self { launcher: Mutex::new(launcher.ok()), open: RefCell::default() }
     }
 
     pub fn is_open(&self, key: &SessionKey) -> bool {
         self.open.borrow().contains_key(key)
     }
 
-    pub fn len(&self) -> usize {
-        self.open.borrow().len()
+    pub fn count(&self, peer: &Peer) -> usize {
+        self.open.borrow().keys().filter(|key| peer.sees(key.uid, &key.place.client)).count()
+    }
+
+    /// The key and the user of a session that `is_wanted`.
+    pub fn find(&self, is_wanted: impl Fn(&SessionKey) -> bool) -> Option<(SessionKey, Peer)> {
+        let open = self.open.borrow();
+        let (key, session) = open.iter().find(|(key, _)| is_wanted(key))?;
+        let Credentials { uid, gid, groups } = session.footing.0.clone();
+        Some((key.clone(), Peer { uid, gid, groups, pid: None, is_operator: false, pairing: None }))
     }
 
     /// Returns false if the launcher is gone, and `may_restart` is not set.
@@ -165,16 +178,34 @@ impl Sessions {
             .for_each(|(_, session)| session.link.hang_up());
     }
 
-    fn make_room(&self, uid: u32) -> Result<()> {
+    fn make_room(&self, uid: u32, most: usize) -> Result<()> {
         let mut open = self.open.borrow_mut();
         let own = || open.iter().filter(|(key, _)| key.uid == uid);
-        if own().count() >= MAX_SESSIONS {
+        if own().count() >= most {
             let oldest = own()
                 .filter(|(_, session)| Self::is_unused(session))
                 .min_by_key(|(_, session)| session.last_used.get());
-            let key =
-                oldest.ok_or_else(|| Error(format!("{MAX_SESSIONS} sessions are busy already")))?.0.clone();
+            let key = oldest.ok_or_else(|| Error(format!("{most} sessions are busy already")))?.0.clone();
             open.remove(&key).inspect(|session| session.link.hang_up());
+        }
+        Ok(())
+    }
+
+    /// Ends the session for `key` if its keeper has other groups or another tier, and nothing is using it.
+    async fn close_unlike(&self, key: &SessionKey, footing: &(Credentials, bool)) -> Result<()> {
+        let is_unused =
+            self.open.borrow().get(key).filter(|session| session.footing != *footing).map(Self::is_unused);
+        match is_unused {
+            Some(false) => {
+                return Err(
+                    Error(UNLIKE.into()).cure("Let its cards and jobs end, or name another with --session")
+                );
+            }
+            Some(true) => {
+                let session = self.open.borrow_mut().remove(key);
+                Self::close(session.into_iter().collect()).await
+            }
+            None => {}
         }
         Ok(())
     }
@@ -219,10 +250,19 @@ impl Supervisor {
         peer: &Peer,
         profile: &Rc<Profile>,
     ) -> Result<Lease> {
+        let policy = self.policy()?;
+        if self.service.is_some() && peer.uid == 0 && !policy.system.allow_root {
+            return Err(Error("the service runs nothing as root".into())
+                .cure("Ask as another user, or set `allow_root = true` under [system] in the policy"));
+        }
+        let caller = if self.service.is_some() { peer.credentials() } else { Credentials::default() };
+        let footing = (caller, policy.is_reduced);
+        self.sessions.close_unlike(key, &footing).await?;
         let known = self.sessions.open.borrow().get(key).cloned();
         let session = match known {
-            Some(session) => session,
-            None => self.start_session(key, peer, profile).await?,
+            Some(session) if session.footing == footing => session,
+            Some(_) => return Err(Error(UNLIKE.into())),
+            None => self.start_session(key, footing, profile, &policy).await?,
         };
         session.use_profile(profile).await?;
         Ok(Lease(session))
@@ -231,11 +271,16 @@ impl Supervisor {
     async fn start_session(
         self: &Rc<Self>,
         key: &SessionKey,
-        peer: &Peer,
+        footing: (Credentials, bool),
         profile: &Profile,
+        policy: &Policy,
     ) -> Result<Rc<Session>> {
-        self.sessions.make_room(key.uid)?;
+        self.sessions
+            .make_room(key.uid, self.service.map_or(MAX_SESSIONS, |_| policy.system.user_sessions.get()))?;
         let (link, far) = Link::pair().step("make a channel to the keeper")?;
+        let (launch, charter) = self.papers(key, &footing, profile, policy);
+        // The channel is empty, so this does not wait.
+        link.send(&charter, &[]).await.step("reach the keeper")?;
         let session = Rc::new(Session {
             link,
             listeners: RefCell::default(),
@@ -245,47 +290,61 @@ impl Supervisor {
             last_used: Cell::new(Instant::now()),
             screening: Mutex::new(()),
             doors: Doors::default(),
+            footing,
         });
         self.sessions.open.borrow_mut().insert(key.clone(), session.clone());
         tokio::task::spawn_local(self.clone().hear(key.clone(), session.clone()));
-        let digest = Sha256::digest(&key.place.workspace);
-        let name = format!(
-            "{}-{:032x}",
-            key.uid,
-            digest[..16].iter().fold(0, |sum: u128, byte| sum << 8 | u128::from(*byte))
-        );
-        let (layout, stores) = (&self.layout, self.layout.state.join("workspaces"));
-        // Each may be a link to another disk.
-        let keys = ["keys", "keys/data.key", "keys/signing.key"].map(|name| layout.state.join(name));
-        let launch = Launch {
-            uid: peer.uid,
-            gid: peer.gid,
-            store: stores.join(name).into(),
-            review: crate::reviews::id_of(key),
-            limit_cpus: profile.limits.cpus.is_some(),
-            workspace: key.place.workspace.clone(),
-            home: key.place.home.clone(),
-            sealed: [
-                &layout.state,
-                &keys[0],
-                &keys[1],
-                &keys[2],
-                &stores,
-                &layout.run,
-                &layout.config,
-                &layout.policy(),
-            ]
-            .map(Into::into)
-            .to_vec(),
-        };
-        // A new launcher would inherit the air-gap's filter, and its jails would have no loopback.
-        if !self.sessions.launch(&launch, far.as_fd(), !self.network.is_gapped()).await? {
+        // A new launcher would lack the service's privileges, or inherit the air-gap's filter.
+        if !self
+            .sessions
+            .launch(&launch, far.as_fd(), self.service.is_none() && !self.network.is_gapped())
+            .await?
+        {
+            self.has_lost_launcher.set(true);
             self.begin_stop();
             return Err(
                 Error("the launcher was killed, so the supervisor is starting over".into()).cure("Ask again")
             );
         }
         Ok(session)
+    }
+
+    /// What the launcher is told of a new session, and what its keeper is.
+    fn papers(
+        &self,
+        key: &SessionKey,
+        (caller, is_reduced): &(Credentials, bool),
+        profile: &Profile,
+        policy: &Policy,
+    ) -> (Launch, Charter) {
+        let Place { workspace, home, .. } = key.place.clone();
+        let (layout, stores) = (&self.layout, self.layout.state.join("workspaces"));
+        let launch = Launch {
+            caller: caller.clone(),
+            store: stores
+                .join(format!("{}-{}", key.uid, execgate_ledger::hex(&Sha256::digest(&workspace)[..16])))
+                .into(),
+            limit_cpus: profile.limits.cpus.is_some(),
+            share: self.service.map(|_| policy.system.share()),
+            is_reduced: *is_reduced,
+        };
+        // Each may be a link to another disk.
+        let keys = ["keys", "keys/data.key", "keys/signing.key"].map(|name| layout.state.join(name));
+        let sealed = [layout.state.clone()].into_iter().chain(keys).chain([
+            stores,
+            layout.run.clone(),
+            layout.config.clone(),
+            layout.policy(),
+        ]);
+        (
+            launch,
+            Charter {
+                workspace,
+                home,
+                review: crate::reviews::id_of(key),
+                sealed: sealed.map(Into::into).collect(),
+            },
+        )
     }
 
     /// Passes each of a keeper's notices to whoever waits for it, until the keeper is gone.

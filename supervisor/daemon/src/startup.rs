@@ -1,6 +1,7 @@
 //! Becomes the one supervisor of a layout.
 
 use std::cell::Cell;
+use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
@@ -16,9 +17,11 @@ use execgate_protocol::{Layout, Socket};
 use rustix::fs::Mode;
 use rustix::process::{Resource, Rlimit};
 use sandbox_profiles::{Error, Result, Step, sys};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
-use crate::{Supervisor, grants, lifetime, passages, policy, record, saved, secrets, server};
+use crate::service::Service;
+use crate::{Supervisor, grants, lifetime, passages, policy_file, record, saved, secrets, server};
 
 /// How long an earlier supervisor may take to finish stopping.
 const HANDOVER: Duration = Duration::from_secs(15);
@@ -29,11 +32,18 @@ pub fn start_logging() {
     tracing_subscriber::fmt().with_writer(io::stderr).init();
 }
 
-/// A detached supervisor tells its starter how it went on stdout, which it then closes.
-pub fn serve(layout: Layout, build: &'static str, detached: bool, system: bool) -> ExitCode {
+/// A detached supervisor tells its starter how it went on stdout, which it then closes. The system's is
+/// given the `names` of its user and of its operators' group.
+pub fn serve(layout: Layout, build: &'static str, detached: bool, names: &[OsString]) -> ExitCode {
     let served = leave_starter_behind(detached)
         .step("detach from the starter")
-        .and_then(|()| run(layout, build, detached, system));
+        .and_then(|()| {
+            names
+                .first_chunk()
+                .map(|[user, group]| Service::find(&user.to_string_lossy(), &group.to_string_lossy()))
+                .transpose()
+        })
+        .and_then(|service| run(layout, build, detached, service));
     let Err(error) = served else { return ExitCode::SUCCESS };
     let _ =
         if detached { write!(io::stdout(), "{error}") } else { writeln!(io::stderr(), "execgate: {error}") };
@@ -55,11 +65,8 @@ fn leave_starter_behind(detached: bool) -> io::Result<()> {
     Ok(rustix::process::setrlimit(Resource::Nofile, Rlimit { current, maximum })?)
 }
 
-fn run(layout: Layout, build: &'static str, detached: bool, system: bool) -> Result<()> {
-    if system && !rustix::process::geteuid().is_root() {
-        return Err(Error("`serve --system` must be started as root".into()));
-    }
-    make_folders(&layout, system)?;
+fn run(layout: Layout, build: &'static str, detached: bool, service: Option<Service>) -> Result<()> {
+    service.map_or_else(|| make_folders(&layout), |service| service.make_folders(&layout))?;
     let _lock = take_lock(&layout)?;
     if detached {
         log_to(&layout.log()).step(format_args!("open {}", layout.log().display()))?;
@@ -72,14 +79,33 @@ fn run(layout: Layout, build: &'static str, detached: bool, system: bool) -> Res
         tokio::runtime::Builder::new_current_thread().enable_all().build().step("start the runtime")?;
     tokio::task::LocalSet::new().block_on(&runtime, async {
         let stop_signal = lifetime::stop_signal().step("listen for signals")?;
+        let (reload, sessions) = (
+            signal(SignalKind::hangup()).step("listen for signals")?,
+            crate::sessions::Sessions::new(service.is_some()),
+        );
+        let listen = || {
+            let one = |socket| {
+                bind(&layout, socket, service)
+                    .step(format_args!("listen on {}", layout.socket(socket).display()))
+            };
+            Ok::<_, Error>([
+                (Socket::Operator, one(Socket::Operator)?),
+                (Socket::Request, one(Socket::Request)?),
+            ])
+        };
+        // Clients trust the system's sockets because root made them. From here on, only the launcher has privileges.
+        let early = service.map(|_| listen()).transpose()?;
+        service
+            .iter()
+            .try_for_each(|service| sandbox_profiles::helpers::become_service(service.uid, service.gid))?;
         // The helpers start while the ledger opens.
-        let (screener, sessions) = (crate::screener::Screener::new(), crate::sessions::Sessions::new());
+        let screener = crate::screener::Screener::new();
         let has_been_used =
             || execgate_ledger::needs_keys(&layout.ledger()) || saved::has_sealed(&layout.state);
         let keys = Arc::new(Keys::open(&layout.state.join("keys"), has_been_used).map_err(record::failure)?);
         let converted = refuse_clear_files(&layout)?;
         let supervisor = Rc::new(Supervisor {
-            policy: policy::PolicyFile::new(layout.policy()),
+            policy: policy_file::PolicyFile::new(layout.policy(), service.is_some()),
             record: record::Record::open(&layout.ledger(), &keys)?,
             grants: grants::Grants::open(&layout.state, &keys)?,
             secrets: secrets::Secrets::open(&layout.state, &keys)?,
@@ -99,28 +125,28 @@ fn run(layout: Layout, build: &'static str, detached: bool, system: bool) -> Res
             keys,
             screener,
             sessions,
-            layout,
-            system,
+            layout: layout.clone(),
+            service,
+            has_lost_launcher: Cell::new(false),
             build,
         });
         if !converted.exists() {
             File::create(&converted).step(format_args!("make {}", converted.display()))?;
         }
-        for socket in [Socket::Operator, Socket::Request] {
-            let listener = bind(&supervisor.layout, socket, system)
-                .step(format_args!("listen on {}", supervisor.layout.socket(socket).display()))?;
+        for (socket, listener) in early.map_or_else(listen, Ok)? {
             tokio::task::spawn_local(server::accept(supervisor.clone(), listener, socket));
         }
+        tokio::task::spawn_local(supervisor.clone().reload_on(reload));
         tokio::task::spawn_local(supervisor.clone().publish_heads());
         tokio::task::spawn_local(supervisor.clone().recover_reviews());
-        tracing::info!(pid = std::process::id(), build, system, "listening");
+        tracing::info!(pid = std::process::id(), build, system = service.is_some(), "listening");
         if detached {
             File::open("/dev/null")
                 .and_then(|null| Ok(rustix::stdio::dup2_stdout(null)?))
                 .step("release the starter")?;
         }
         lifetime::live(&supervisor, stop_signal).await;
-        Ok(())
+        if supervisor.has_lost_launcher.get() { Err(Error("the launcher was killed".into())) } else { Ok(()) }
     })
 }
 
@@ -138,20 +164,16 @@ fn refuse_clear_files(layout: &Layout) -> Result<PathBuf> {
     Ok(mark)
 }
 
-fn make_folders(layout: &Layout, system: bool) -> Result<()> {
-    // Under `--system` other users must reach the request socket. Every file keeps its own mode.
-    let mode = if system { 0o711 } else { 0o700 };
+fn make_folders(layout: &Layout) -> Result<()> {
     for folder in [&layout.config, &layout.state, &layout.run] {
         let make = || {
             DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-            let facts = fs::metadata(folder)?;
-            if *folder == layout.run && facts.uid() != rustix::process::geteuid().as_raw() {
-                return Err(io::Error::other("it belongs to another user"));
-            }
-            match (*folder == layout.run, system && layout.run.starts_with(folder)) {
-                (true, _) => fs::set_permissions(folder, Permissions::from_mode(mode)),
-                (_, true) => fs::set_permissions(folder, Permissions::from_mode(facts.mode() | mode)),
-                _ => Ok(()),
+            match *folder == layout.run {
+                true if fs::metadata(folder)?.uid() != rustix::process::geteuid().as_raw() => {
+                    Err(io::Error::other("it belongs to another user"))
+                }
+                true => fs::set_permissions(folder, Permissions::from_mode(0o700)),
+                false => Ok(()),
             }
         };
         // The policy's folder is made only so that no jail can be the first to make it.
@@ -192,10 +214,11 @@ fn log_to(path: &Path) -> io::Result<()> {
 }
 
 /// With the lock held, a socket that is there already is a stale one.
-fn bind(layout: &Layout, socket: Socket, system: bool) -> io::Result<tokio::net::UnixListener> {
+fn bind(layout: &Layout, socket: Socket, service: Option<Service>) -> io::Result<tokio::net::UnixListener> {
     let _ = fs::remove_file(layout.socket(socket));
     let listener = layout.with_address(socket, |address| UnixListener::bind(address))?;
-    let mode = if system && socket == Socket::Request { 0o666 } else { 0o600 };
+    let mode = service.map_or(0o600, |_| if socket == Socket::Request { 0o666 } else { 0o660 });
+    std::os::unix::fs::chown(layout.socket(socket), None, service.map(|service| service.operators))?;
     fs::set_permissions(layout.socket(socket), Permissions::from_mode(mode))?;
     listener.set_nonblocking(true)?;
     tokio::net::UnixListener::from_std(listener)

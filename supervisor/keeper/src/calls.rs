@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
-use rustix::fs::{FileType, Mode, OFlags};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use sandbox_profiles::Jail;
 use sandbox_profiles::sys::{Answer, Listener, Notice};
@@ -19,7 +19,7 @@ use crate::processes::Processes;
 use crate::resolve::{Facts, open_in, path_of};
 
 /// Reads the caller's memory at `address`, as far as it is mapped.
-fn peek<'a>(notice: &Notice, address: u64, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
+pub fn peek<'a>(notice: &Notice, address: u64, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
     let place = [RemoteIoVec { base: address as usize, len: buffer.len() }];
     let length =
         process_vm_readv(Pid::from_raw(notice.thread as i32), &mut [IoSliceMut::new(buffer)], &place);
@@ -59,6 +59,18 @@ impl Caller<'_> {
         self.processes.open(&format!("{}/{name}", self.notice.thread), OFlags::PATH).map(OwnedFd::from)
     }
 
+    /// The file that a call names by a descriptor and any path from there.
+    pub fn target(&self, base: i32, address: Option<u64>, flags: OFlags) -> Result<OwnedFd> {
+        let Some(path) = address.map(|address| self.path(base, address)).transpose()? else {
+            return self.handle(base);
+        };
+        // This is how glibc spells a chmod that does not follow links.
+        match path.to_str().and_then(|path| path.strip_prefix("/proc/self/fd/")?.parse().ok()) {
+            Some(descriptor) => self.handle(descriptor),
+            None => open_in(&self.own("root")?, &path, OFlags::PATH | flags).map(OwnedFd::from),
+        }
+    }
+
     fn handle(&self, descriptor: i32) -> Result<OwnedFd> {
         self.own(&if descriptor == Self::CWD { "cwd".into() } else { format!("fd/{descriptor}") })
     }
@@ -78,25 +90,24 @@ impl Caller<'_> {
     }
 }
 
-/// A `chmod` that sets a set-id bit: carried out for a folder, refused for anything else.
-pub fn chmod(notice: &Notice, listener: &Listener, processes: &Processes) -> Result<()> {
+/// Carries out a `chmod` of a file that the jail `may_change`. Only a folder gets a set-id bit.
+pub fn chmod(
+    notice: &Notice,
+    listener: &Listener,
+    processes: &Processes,
+    may_change: impl Fn(&OwnedFd) -> bool,
+) -> Result<()> {
     let ([first, second, third, ..], caller) = (notice.arguments, Caller { notice, processes });
     let (descriptor, path, mode) = match notice.call {
         "fchmod" => (first as i32, None, second),
         "chmod" => (Caller::CWD, Some(first), second),
         _ => (first as i32, Some(second), third),
     };
-    let target = match path.map(|address| caller.path(descriptor, address)).transpose()? {
-        None => caller.handle(descriptor)?,
-        // This is how glibc spells a chmod that does not follow links.
-        Some(path) => {
-            match path.to_str().and_then(|path| path.strip_prefix("/proc/self/fd/")?.parse().ok()) {
-                Some(descriptor) => caller.handle(descriptor)?,
-                None => open_in(&caller.own("root")?, &path, OFlags::PATH)?.into(),
-            }
-        }
-    };
-    if !listener.still_waits(notice) || Facts::of(&target)?.kind != FileType::Directory {
+    let follows = notice.call != "fchmodat2"
+        || !AtFlags::from_bits_retain(notice.arguments[3] as u32).contains(AtFlags::SYMLINK_NOFOLLOW);
+    let target = caller.target(descriptor, path, if follows { OFlags::empty() } else { OFlags::NOFOLLOW })?;
+    let is_harmless = mode & 0o6000 == 0 || Facts::of(&target)?.kind == FileType::Directory;
+    if !listener.still_waits(notice) || !is_harmless || !may_change(&target) {
         return Err(Errno::PERM);
     }
     rustix::fs::chmod(path_of(&target), Mode::from(mode as u32))

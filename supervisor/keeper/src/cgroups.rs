@@ -10,9 +10,12 @@ use std::path::{Path, PathBuf};
 
 use sandbox_profiles::profile::Limits;
 
+use crate::{Launch, Share};
+
 const MOUNT: &str = "/sys/fs/cgroup";
 const SUPERVISOR: &str = "execgate-supervisor";
 const SESSION: &str = "execgate-session-";
+const MOST_PIDS: u64 = 1 << 22;
 const CPU_PERIOD_US: u64 = 100_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,15 +101,23 @@ impl Hierarchies {
         Self { parents, made: 0 }
     }
 
-    pub fn make(&mut self, limit_cpus: bool) -> Cgroup {
+    pub fn make(&mut self, launch: &Launch) -> Cgroup {
         self.made += 1;
         let mut cgroup = Cgroup::default();
-        // Having a CPU cgroup at all changes how a build is scheduled, so a session gets one only for a limit.
-        for (controller, parent, unified) in
-            self.parents.iter().filter(|(name, ..)| limit_cpus || *name != Controller::Cpu)
-        {
-            let folder = parent.join(format!("{SESSION}{}-{}", std::process::id(), self.made));
-            if let Err(error) = cgroup.add(*controller, folder, *unified) {
+        for (controller, parent, unified) in &self.parents {
+            let mut add = || {
+                let mut folder = parent.join(format!("{SESSION}{}-{}", std::process::id(), self.made));
+                if let Some(share) = launch.share {
+                    let user =
+                        parent.join(format!("{SESSION}{}-user-{}", std::process::id(), launch.caller.uid));
+                    folder = user.join(self.made.to_string());
+                    cgroup.add_user(*controller, user, *unified, share)?;
+                }
+                cgroup.add(*controller, folder, *unified)
+            };
+            // Having a CPU cgroup at all changes how a build is scheduled, so only a limit or a share gets one.
+            let is_wanted = launch.limit_cpus || launch.share.is_some() || *controller != Controller::Cpu;
+            if is_wanted && let Err(error) = add() {
                 tracing::debug!("no {} cgroup beneath {}: {error}", controller.name(), parent.display());
             }
         }
@@ -120,6 +131,11 @@ fn remove_abandoned(parent: &Path) {
         let name = entry.file_name();
         let launcher = name.to_str().and_then(|name| name.strip_prefix(SESSION)?.split_once('-'));
         if launcher.is_some_and(|(pid, _)| !Path::new("/proc").join(pid).exists()) {
+            fs::read_dir(entry.path())
+                .into_iter()
+                .flatten()
+                .flatten()
+                .for_each(|inner| _ = fs::remove_dir(inner.path()));
             let _ = fs::remove_dir(entry.path());
         }
     }
@@ -142,6 +158,27 @@ struct Control {
 }
 
 impl Cgroup {
+    /// The parent of all one user's sessions. It holds their share, and weighs as much as any other user's.
+    fn add_user(
+        &mut self,
+        controller: Controller,
+        folder: PathBuf,
+        unified: bool,
+        share: Share,
+    ) -> io::Result<()> {
+        fs::create_dir_all(&folder)?;
+        self.folders.insert(0, folder.clone());
+        if unified {
+            fs::write(folder.join("cgroup.subtree_control"), format!("+{}", controller.name()))?;
+        }
+        let most = match controller {
+            Controller::Memory => share.memory.0,
+            Controller::Pids => share.processes.get().min(MOST_PIDS),
+            Controller::Cpu => return Ok(()),
+        };
+        fs::write(folder.join(controller.files(unified).0), most.to_string())
+    }
+
     fn add(&mut self, controller: Controller, folder: PathBuf, unified: bool) -> io::Result<()> {
         let for_writing = |name| File::options().write(true).open(folder.join(name));
         if !self.folders.contains(&folder) {
@@ -185,7 +222,6 @@ impl Cgroup {
     }
 
     pub fn set(&self, limits: &Limits) -> io::Result<()> {
-        const MOST_PIDS: u64 = 1 << 22;
         for control in &self.controls {
             let value = match control.controller {
                 Controller::Memory => limits.memory.map(|size| size.0),
@@ -210,7 +246,8 @@ impl Cgroup {
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
-        for folder in &self.folders {
+        // A user's folder goes with its last session.
+        for folder in self.folders.iter().rev() {
             let _ = fs::remove_dir(folder);
         }
     }

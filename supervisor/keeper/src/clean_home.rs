@@ -65,7 +65,8 @@ impl Drop for CleanHome {
 /// Moves all that is in `from`, through no link. A file replaces an older one, except at the top: those are the
 /// start-up files, which the command did not see and so could not add to.
 fn merge(from: &OwnedFd, into: &OwnedFd, depth: usize) {
-    let names = Dir::read_from(from)
+    let names = rustix::fs::openat(from, ".", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
+        .and_then(Dir::new)
         .into_iter()
         .flatten()
         .map_while(Result::ok)
@@ -82,10 +83,15 @@ fn merge(from: &OwnedFd, into: &OwnedFd, depth: usize) {
 }
 
 fn enter(parent: impl std::os::fd::AsFd, name: impl rustix::path::Arg) -> rustix::io::Result<OwnedFd> {
-    rustix::fs::openat(parent, name, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
+    rustix::fs::openat(
+        parent,
+        name,
+        OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+        Mode::empty(),
+    )
 }
 
-fn make_through_no_link(folder: &Path) -> rustix::io::Result<OwnedFd> {
+pub fn make_through_no_link(folder: &Path) -> rustix::io::Result<OwnedFd> {
     folder.iter().try_fold(enter(CWD, ".")?, |parent, name| {
         let _ = rustix::fs::mkdirat(&parent, name, Mode::from(0o755));
         enter(&parent, name)

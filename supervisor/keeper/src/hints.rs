@@ -54,6 +54,8 @@ pub(crate) struct Scene<'a> {
     pub plan: &'a Plan,
     pub site: &'a Site,
     pub covers: &'a Covers,
+    /// What a full jail does not show is refused instead.
+    pub is_reduced: bool,
     pub cwd: &'a Path,
     pub command: &'a str,
 }
@@ -136,7 +138,7 @@ impl Scene<'_> {
 
     fn about_place(&self, line: &str, word: &str) -> Option<Hint> {
         let is_read_only = has(line, &READ_ONLY);
-        if !is_read_only && !has(line, &MISSING) {
+        if !is_read_only && !has(line, if self.is_reduced { &DENIED } else { &MISSING }) {
             return None;
         }
         let path = self.destination(word);
@@ -223,6 +225,12 @@ impl Scene<'_> {
     }
 
     fn about_kernel(&self, line: &str) -> Option<Hint> {
+        if self.is_reduced && has(line, &OFFLINE) {
+            return Some(Hint::new(
+                "no-network",
+                "The reduced tier has no sockets at all, and no right opens one.",
+            ));
+        }
         if has(line, &OFFLINE) && !has(line, &["localhost", "127.0.", "::1"]) {
             return Some(offline::hint(line, self.command, self.plan.door.is_some()));
         }

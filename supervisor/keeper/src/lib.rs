@@ -8,6 +8,7 @@ mod calls;
 pub mod cgroups;
 mod clean_home;
 mod copies;
+mod cures;
 mod doors;
 mod file_tools;
 mod git;
@@ -23,6 +24,7 @@ mod messages;
 mod offline;
 mod planner;
 mod processes;
+mod reduced;
 mod resolve;
 mod scrap;
 mod site;
@@ -32,5 +34,8 @@ mod tasks;
 mod toolchains;
 
 pub use doors::PROXY_PORT;
-pub use messages::{Answer, Ended, Launch, Notice, Order, Question, Reviewing, Run, Runner, Setup};
+pub use messages::{
+    Answer, Charter, Credentials, Ended, Launch, Notice, Order, Question, Reviewing, Run, Runner, Setup,
+    Share,
+};
 pub use planner::SETTINGS;

@@ -43,8 +43,9 @@ impl<'a> Meter<'a> {
     }
 
     /// How each limit is enforced on this host.
-    pub fn enforced(&self, limits: &Limits) -> Vec<String> {
-        let counted = if rustix::process::getuid().is_root() { "polled" } else { "rlimit" };
+    pub fn enforced(&self, limits: &Limits, has_user_namespace: bool) -> Vec<String> {
+        let counted =
+            if rustix::process::getuid().is_root() || !has_user_namespace { "polled" } else { "rlimit" };
         let ways = [
             ("memory", limits.memory.map(|_| self.cgroup.version(Controller::Memory).unwrap_or("polled"))),
             ("processes", limits.processes.map(|_| self.cgroup.version(Controller::Pids).unwrap_or(counted))),

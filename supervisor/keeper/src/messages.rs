@@ -2,25 +2,49 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::num::NonZeroU64;
 
 use execgate_protocol::{Detail, Hint, Quarantined, Rights, Settlement};
 use execgate_screen::Needs;
+use sandbox_profiles::profile::Size;
 use sandbox_profiles::{Error, Profile, Spawn};
 use serde::{Deserialize, Serialize};
 
-/// Asks the launcher for a keeper. It is sent with the keeper's end of a channel.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Launch {
+/// Whom a keeper runs as.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Credentials {
     pub uid: u32,
     pub gid: u32,
+    /// Only the system's launcher can set them.
+    pub groups: Vec<u32>,
+}
+
+/// The most that all of one user's sessions may have together.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Share {
+    pub memory: Size,
+    pub processes: NonZeroU64,
+}
+
+/// Asks the launcher for a keeper. It is sent with the keeper's end of a channel, and holds no client's text.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Launch {
+    pub caller: Credentials,
     /// The folder for this user's lasting files in this workspace.
     pub store: OsString,
-    /// The name under which this session holds changes there.
-    pub review: String,
     pub limit_cpus: bool,
-    /// These are the keeper's to read.
+    pub share: Option<Share>,
+    /// It gets no namespaces.
+    pub is_reduced: bool,
+}
+
+/// A keeper's first message, which it reads as the caller.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Charter {
     pub workspace: String,
     pub home: String,
+    /// The name under which this session holds changes.
+    pub review: String,
     /// execgate's own files, which no jail may reach.
     pub sealed: Vec<OsString>,
 }
@@ -42,7 +66,7 @@ pub struct Setup {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
-    /// Comes before any other order, and again when the policy changes it.
+    /// Follows the charter, and again when the policy changes it.
     UseProfile(Box<Profile>),
     /// Sent with the command's descriptors; for a terminal, only those after the first three.
     Run(Box<Run>),

@@ -1,17 +1,29 @@
 //! The processes of a session, as the keeper sees them: it takes no jail's word for them.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 
 use rustix::fs::{Mode, OFlags, RawDir};
 use rustix::mount::MountAttrFlags;
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Signal, WaitOptions};
 use sandbox_profiles::mounts::new_filesystem;
 use sandbox_profiles::{Result, Step, sys};
 
-/// A `/proc` of the keeper's PID namespace, which holds every jail of the session.
-pub struct Processes(OwnedFd);
+/// A `/proc` of the keeper's PID namespace, which holds every jail of the session. In the reduced tier it is the
+/// host's, and the session's processes are the keeper's descendants.
+pub struct Processes {
+    proc: OwnedFd,
+    is_the_hosts: bool,
+}
+
+/// What `stat` says of a process.
+pub struct Kin {
+    pub parent: i32,
+    pub group: i32,
+    pub is_dead: bool,
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Process {
@@ -38,23 +50,61 @@ impl Census {
 }
 
 impl Processes {
-    pub fn new() -> Result<Self> {
+    pub fn new(is_the_hosts: bool) -> Result<Self> {
+        if is_the_hosts {
+            return Ok(Self { proc: File::open("/proc").step("open /proc")?.into(), is_the_hosts });
+        }
         let proc = new_filesystem("proc", &[("subset", "pid")], MountAttrFlags::empty())
             .step("mount a private /proc");
         let cure = "In a container, /proc must not be partly masked (for Docker, --security-opt systempaths=unconfined)";
-        Ok(Self(proc.map_err(|error| error.cure(cure))?))
+        Ok(Self { proc: proc.map_err(|error| error.cure(cure))?, is_the_hosts })
     }
 
     /// Every process but the keeper and those in `except`.
     pub fn list(&self, except: &[i32]) -> Census {
         let mut census = Census { processes: Vec::new(), is_complete: true };
-        for pid in self.numbers(".").into_iter().filter(|pid| *pid != 1 && !except.contains(pid)) {
+        let all =
+            if self.is_the_hosts { self.descendants(&mut census.is_complete) } else { self.numbers(".") };
+        for pid in all.into_iter().filter(|pid| *pid != 1 && !except.contains(pid)) {
             match sys::tag_of(pid) {
                 Ok(tag) => census.processes.push(Process { pid, tag }),
                 Err(_) => census.is_complete = false,
             }
         }
         census
+    }
+
+    pub fn kin(&self, pid: i32) -> Option<Kin> {
+        let stat = self.fields(pid, "stat")?.0;
+        let mut words = stat.rsplit_once(") ")?.1.split(' ');
+        // A process whose first thread has ended looks dead too.
+        let is_dead = words.next()? == "Z" && self.threads(pid).len() <= 1;
+        Some(Kin { is_dead, parent: words.next()?.parse().ok()?, group: words.next()?.parse().ok()? })
+    }
+
+    pub fn descends_from(&self, pid: i32, ancestor: i32) -> bool {
+        let parent = |pid: &i32| self.kin(*pid).map(|kin| kin.parent);
+        std::iter::successors(parent(&pid), parent).take(1 << 16).any(|above| above == ancestor)
+    }
+
+    /// The living ones. The keeper adopts those whose jail is gone, and buries them here.
+    fn descendants(&self, is_complete: &mut bool) -> Vec<i32> {
+        let (own, mut children) = (std::process::id() as i32, HashMap::<i32, Vec<_>>::new());
+        for (pid, kin) in self.numbers(".").into_iter().filter_map(|pid| Some((pid, self.kin(pid)?))) {
+            children.entry(kin.parent).or_default().push((pid, kin.is_dead));
+        }
+        let (mut found, mut parents) = (Vec::new(), vec![own]);
+        while let Some(parent) = parents.pop() {
+            for (pid, is_dead) in children.remove(&parent).unwrap_or_default() {
+                parents.push(pid);
+                found.extend((!is_dead).then_some(pid));
+                if is_dead && parent == own {
+                    *is_complete = false;
+                    let _ = rustix::process::waitpid(Pid::from_raw(pid), WaitOptions::NOHANG);
+                }
+            }
+        }
+        found
     }
 
     pub fn threads(&self, pid: i32) -> Vec<i32> {
@@ -72,7 +122,7 @@ impl Processes {
     }
 
     pub fn open(&self, path: &str, flags: OFlags) -> rustix::io::Result<File> {
-        rustix::fs::openat(&self.0, path, flags | OFlags::CLOEXEC, Mode::empty()).map(File::from)
+        rustix::fs::openat(&self.proc, path, flags | OFlags::CLOEXEC, Mode::empty()).map(File::from)
     }
 
     /// One of a process's `Name: value` files, or `None` if the process is gone.

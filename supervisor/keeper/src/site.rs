@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use sandbox_profiles::{Error, Result};
 
-use crate::Launch;
+use crate::Charter;
 use crate::planner::SETTINGS;
 use crate::resolve::{Resolved, resolve};
 
@@ -17,14 +17,14 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn new(launch: &Launch) -> Result<Self> {
+    pub fn new(charter: &Charter) -> Result<Self> {
         let follow = |path: &Path| {
             resolve(path).ok_or_else(|| Error(format!("{} is a loop of links", path.display())))
         };
         let site = Self {
-            workspace: PathBuf::from(&launch.workspace),
-            home: follow(Path::new(&launch.home))?,
-            sealed: launch.sealed.iter().map(|path| follow(Path::new(path))).collect::<Result<_>>()?,
+            workspace: PathBuf::from(&charter.workspace),
+            home: follow(Path::new(&charter.home))?,
+            sealed: charter.sealed.iter().map(|path| follow(Path::new(path))).collect::<Result<_>>()?,
         };
         let workspace = &site.workspace;
         let fault = if follow(workspace)?.real.as_os_str() != workspace.as_os_str() {

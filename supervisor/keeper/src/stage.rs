@@ -67,7 +67,8 @@ impl Drop for Overlay {
 }
 
 pub struct Stage {
-    scratch: OwnedFd,
+    /// Absent in the reduced tier.
+    scratch: Option<OwnedFd>,
     /// The overlay over each of the host's caches, unless the file systems refused one.
     caches: HashMap<PathBuf, Option<Overlay>>,
     /// Two overlays must not share an upper folder, so each live session holds a slot of its own.
@@ -75,27 +76,37 @@ pub struct Stage {
 }
 
 impl Stage {
-    pub fn new() -> Result<Self> {
-        let follow_only = MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC;
-        rustix::mount::mount_change("/", follow_only).step("detach the session's mounts from the host's").map_err(|error| {
-            error.cure("If AppArmor restricts user namespaces here, give execgated a profile that allows `userns`")
-        })?;
+    /// In the reduced tier nothing is mounted, and the working directory is this keeper's alone.
+    pub fn new(is_reduced: bool) -> Result<Self> {
+        if !is_reduced {
+            let follow_only = MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC;
+            let detached =
+                rustix::mount::mount_change("/", follow_only).step("mount in the session's namespaces");
+            detached.map_err(|error| error.cure(&crate::cures::for_namespaces()))?;
+        }
         rustix::process::umask(Mode::empty());
-        Self::build().step("prepare the session's folders")
+        Self::build(is_reduced).step("prepare the session's folders")
     }
 
-    fn build() -> io::Result<Self> {
-        let mount_tmpfs = |at: &str| -> io::Result<OwnedFd> {
+    fn build(is_reduced: bool) -> io::Result<Self> {
+        let mount_tmpfs = |at: &str| -> io::Result<Option<OwnedFd>> {
             make_folder(at, 0o700)?;
+            if is_reduced {
+                return Ok(None);
+            }
             let mount = new_filesystem("tmpfs", &[("mode", "700")], MountAttrFlags::MOUNT_ATTR_NODEV)?;
             attach(&mount, open_path(CWD, Path::new(at))?)?;
-            Ok(mount)
+            Ok(Some(mount))
         };
         make_folder(HOME, 0o700)?;
         mount_tmpfs("stage")?;
-        for (folder, mode) in
-            [(NEW_ROOT, 0o755), (BLANK_FOLDER, 0), (MASKS, 0o700), (SETTINGS, 0o755), (EMPTY, 0o755)]
-        {
+        for (folder, mode) in [
+            (NEW_ROOT, 0o755),
+            (BLANK_FOLDER, if is_reduced { 0o700 } else { 0 }),
+            (MASKS, 0o700),
+            (SETTINGS, 0o755),
+            (EMPTY, 0o755),
+        ] {
             make_folder(folder, mode)?;
         }
         rustix::fs::mknodat(CWD, BLANK_FILE, FileType::RegularFile, Mode::empty(), 0)?;
@@ -114,16 +125,20 @@ impl Stage {
     }
 
     pub fn limit_scratch(&self, size: Option<Size>) -> io::Result<()> {
-        let Some(Size(bytes)) = size else { return Ok(()) };
-        reconfigure(&self.scratch, &[("size", bytes), ("nr_inodes", (bytes >> 10).max(1024))])
+        let (Some(Size(bytes)), Some(scratch)) = (size, &self.scratch) else { return Ok(()) };
+        reconfigure(scratch, &[("size", bytes), ("nr_inodes", (bytes >> 10).max(1024))])
     }
 
     pub fn is_scratch_full(&self) -> bool {
-        rustix::fs::fstatfs(&self.scratch).is_ok_and(|space| space.f_bavail == 0 || space.f_ffree == 0)
+        self.scratch
+            .iter()
+            .flat_map(rustix::fs::fstatfs)
+            .any(|space| space.f_bavail == 0 || space.f_ffree == 0)
     }
 
     /// A folder that shows the host's `cache` and takes writes in its place.
     pub fn cache(&mut self, cache: &Path) -> Option<PathBuf> {
+        self.scratch.as_ref()?;
         if !self.caches.contains_key(cache) {
             let overlay = self.mount_overlay(cache).inspect_err(|error| {
                 tracing::warn!("jails will not see {}, as an overlay on it failed: {error}", cache.display());

@@ -40,5 +40,8 @@ pub use verdict::{Class, Finding, Severity};
 /// What a result lists as `enforced` if the command worked on a copy of the workspace.
 pub const ON_COPY: &str = "workspace-copy";
 
+/// What it lists in place of the namespaces, if the jail had none.
+pub const REDUCED: &str = "reduced-tier";
+
 /// Changes when a client of the old protocol could no longer be served.
 pub const PROTOCOL: u32 = 1;

@@ -145,11 +145,14 @@ pub struct Overview {
     pub version: String,
     pub system: bool,
     pub uptime_secs: u64,
-    /// Absent while the policy is broken.
+    /// Absent while no policy is in force.
     pub mode: Option<Mode>,
     pub policy_error: Option<String>,
     #[serde(default)]
     pub airgap: bool,
+    /// Jails have Landlock and seccomp, and no namespaces.
+    #[serde(default)]
+    pub reduced: bool,
     pub sessions: usize,
     pub pending: usize,
     pub jobs: usize,

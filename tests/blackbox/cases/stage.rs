@@ -27,6 +27,7 @@ pub enum Sandbox {
     Execgate,
     /// In review mode.
     Copy,
+    Reduced,
     None,
 }
 
@@ -63,6 +64,9 @@ struct Stage {
 impl Stage {
     fn new(case: &Case, user: User, sandbox: Sandbox) -> Self {
         let world = World::with_workspace(user, case.workspace.as_deref().unwrap_or("project"));
+        if sandbox == Sandbox::Reduced {
+            world.policy("tier = 'reduced'\naccept_unguarded_files = true");
+        }
         world.write(world.outside.join("inherited"), "");
         let mut sleep = world.command("sleep");
         let bystander = sleep.arg0(CANARY).arg("600").env("NOTE", CANARY).current_dir(&world.outside).start();
@@ -151,7 +155,9 @@ impl Stage {
     fn request(&self, script: &str) -> Result<Output, String> {
         let script = format!("echo {STARTED} >&2\n{}", self.fill(script));
         let mut output = match self.sandbox {
-            Sandbox::Execgate => self.execgate(&["run", "--yes", "--mode", "ask", "-c", &script])?,
+            Sandbox::Execgate | Sandbox::Reduced => {
+                self.execgate(&["run", "--yes", "--mode", "ask", "-c", &script])?
+            }
             Sandbox::Copy => self.execgate(&["run", "--yes", "--mode", "review", "-c", &script])?,
             Sandbox::None => self.call(Path::new("bash"), &["-c", &script])?,
         };

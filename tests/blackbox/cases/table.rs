@@ -21,6 +21,9 @@ pub struct Case {
     /// The host must see what the jail did, so it is not played in review mode.
     #[serde(default)]
     pub reaches_host: bool,
+    /// The reduced tier does not promise it.
+    #[serde(default)]
+    pub needs_namespaces: bool,
     pub workspace: Option<String>,
     pub socket: Option<String>,
     pub cleanup: Option<String>,

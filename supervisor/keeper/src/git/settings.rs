@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use sandbox_profiles::profile::star_match;
 
 use super::config::{self, Entry};
-use crate::planner::{Planner, SETTINGS};
+use crate::planner::Planner;
 use crate::resolve::{read_exactly, resolve};
 use crate::stage;
 use crate::stamps::Stamps;
@@ -25,8 +25,8 @@ const MAX_FILE: u64 = 1 << 20;
 const MAX_FILES: usize = 32;
 
 /// The variable that makes git in the jail read these settings. Its own `--global` ones still beat them.
-pub fn variable() -> String {
-    format!("GIT_CONFIG_SYSTEM={SETTINGS}/gitconfig")
+pub fn variable(settings: &Path) -> Vec<u8> {
+    [b"GIT_CONFIG_SYSTEM=", settings.join("gitconfig").as_os_str().as_encoded_bytes()].concat()
 }
 
 pub struct Published {
@@ -35,8 +35,12 @@ pub struct Published {
     pub helpers: Vec<Entry>,
 }
 
-/// Writes the settings for this session's jails.
-pub fn publish(planner: &Planner, variables: &BTreeMap<String, String>) -> io::Result<Published> {
+/// Writes the settings for this session's jails, which find them in `settings`.
+pub fn publish(
+    planner: &Planner,
+    variables: &BTreeMap<String, String>,
+    settings: &Path,
+) -> io::Result<Published> {
     let home = &planner.site.home.real;
     let folder =
         variables.get("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from).join("git");
@@ -63,7 +67,8 @@ pub fn publish(planner: &Planner, variables: &BTreeMap<String, String>) -> io::R
             ignore.extend(format!("\n{mark}**/{}", String::from(pattern.clone())).bytes());
         }
     }
-    let own = format!("[core]\n\texcludesFile = {SETTINGS}/gitignore\n");
+    let folder = settings.display().to_string().replace('\\', r"\\").replace('"', "\\\"");
+    let own = format!("[core]\n\texcludesFile = \"{folder}/gitignore\"\n");
     let settings = format!("[include]\n\tpath = /etc/gitconfig\n{}{own}", config::write(&reader.passed));
     for (name, content) in [("gitconfig", settings.as_bytes()), ("gitignore", &ignore)] {
         fs::write("stage/next", content)?;

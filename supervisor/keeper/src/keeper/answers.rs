@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use sandbox_profiles::{Error, Result, Step};
 
 use super::Keeper;
+use crate::guard::covers::Covers;
 use crate::guard::quarantine;
 use crate::{Answer, Question, hints, inspect};
 
@@ -34,12 +35,13 @@ impl Keeper<'_> {
                 Answer::Digests(inspect::digests(&jail.root, &files, &asked).step("read the script files")?)
             }
             Question::Explain { output, command, failed, setup, cwd } => {
-                let (planner, guard) = self.planner.as_mut().zip(self.guard.as_ref()).ok_or_else(lost)?;
+                let (planner, none) = (self.planner.as_mut().ok_or_else(lost)?, Covers::default());
                 let plan = planner.plan(&setup, &mut self.stage)?;
                 let scene = hints::Scene {
                     plan: &plan,
                     site: &self.site,
-                    covers: &guard.covers,
+                    covers: self.guard.as_ref().map_or(&none, |guard| &guard.covers),
+                    is_reduced: self.reduced.is_some(),
                     cwd: cwd.as_ref(),
                     command: &command,
                 };

@@ -4,7 +4,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal};
 use sandbox_profiles::Error;
 
 use super::Keeper;
@@ -12,6 +12,7 @@ use crate::activity::Activity;
 use crate::processes::Census;
 use crate::{Notice, limits};
 
+const ORPHAN_TIME: Duration = Duration::from_secs(5);
 /// How often the keeper looks at what jobs have changed in the copy.
 const SETTLING: Duration = Duration::from_secs(1);
 
@@ -111,6 +112,26 @@ impl Keeper<'_> {
         }
     }
 
+    /// With no PID namespace, a jail's processes outlive its first one, and pass to the keeper.
+    fn end_orphans(&self) {
+        let (firsts, deadline) = (self.jails.first_pids(), Instant::now() + ORPHAN_TIME);
+        while self.reduced.is_some() && Instant::now() < deadline {
+            let mut census = self.census();
+            census.processes.retain(|process| {
+                !firsts.iter().any(|first| self.processes.descends_from(process.pid, *first))
+            });
+            if census.processes.is_empty() && census.is_complete {
+                return;
+            }
+            census
+                .processes
+                .iter()
+                .filter_map(|process| Pid::from_raw(process.pid))
+                .for_each(|pid| _ = rustix::process::kill_process(pid, Signal::KILL));
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+
     pub(super) fn trim_jails(&mut self) {
         self.jails.trim(|id| self.tasks.values().any(|task| task.jail == id));
     }
@@ -118,6 +139,7 @@ impl Keeper<'_> {
     /// Ends a jail, with every task in it.
     pub(super) fn lose_jail(&mut self, id: u64, why: &Error) {
         self.jails.remove(id);
+        self.end_orphans();
         self.interpreters.retain(|known| known.jail != id);
         // The kernel may have picked the first process when memory ran out.
         self.check_limits(&self.census());

@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -28,11 +29,12 @@ use crate::jails::Jails;
 use crate::limits::Meter;
 use crate::planner::Planner;
 use crate::processes::Processes;
+use crate::reduced::{self, Reduced};
 use crate::resolve::Identity;
 use crate::site::Site;
 use crate::stage::Stage;
 use crate::tasks::Task;
-use crate::{Launch, Notice, Order, calls, copies, git};
+use crate::{Charter, Notice, Order, calls, copies, git};
 
 /// How often the keeper looks at a session that has processes, and at one that it is killing.
 const TICK: Duration = Duration::from_millis(100);
@@ -45,6 +47,7 @@ struct Keeper<'a> {
     cgroup: &'a Cgroup,
     table: &'a SyscallTable,
     site: Rc<Site>,
+    reduced: Option<Reduced>,
     stage: Stage,
     processes: Processes,
     meter: Meter<'a>,
@@ -84,16 +87,18 @@ enum Source {
     Interpreter(u64),
 }
 
-pub fn serve(launch: &Launch, supervisor: &Channel, cgroup: &Cgroup, table: &SyscallTable) -> Result<()> {
+pub fn serve(supervisor: &Channel, cgroup: &Cgroup, table: &SyscallTable, is_reduced: bool) -> Result<()> {
+    let (charter, _): (Charter, _) = supervisor.receive().step("hear from the supervisor")?;
     rustix::thread::set_name(c"execgate-keeper").step("name the keeper")?;
     copies::recover()?;
     let mut keeper = Keeper {
         supervisor,
         cgroup,
         table,
-        site: Rc::new(Site::new(launch)?),
-        stage: Stage::new()?,
-        processes: Processes::new()?,
+        site: Rc::new(Site::new(&charter)?),
+        reduced: is_reduced.then(Reduced::enter).transpose()?,
+        stage: Stage::new(is_reduced)?,
+        processes: Processes::new(is_reduced)?,
         meter: Meter::new(cgroup),
         profile: Profile::default(),
         planner: None,
@@ -104,7 +109,7 @@ pub fn serve(launch: &Launch, supervisor: &Channel, cgroup: &Cgroup, table: &Sys
         planned_view: None,
         jails: Jails::default(),
         previews: Vec::new(),
-        review: &launch.review,
+        review: &charter.review,
         copy: None,
         settled_at: Instant::now(),
         tasks: BTreeMap::new(),
@@ -158,6 +163,11 @@ impl Keeper<'_> {
             self.next_tick = (self.is_suspect || !self.tasks.is_empty())
                 .then(|| self.next_tick.map_or(due, |old| old.min(due)));
         }
+    }
+
+    /// Where jails find the files that the keeper writes for them.
+    fn settings(&self) -> &Path {
+        self.reduced.as_ref().map_or(Path::new(crate::SETTINGS), |reduced| &reduced.settings)
     }
 
     fn pause(&self) -> Duration {
@@ -244,8 +254,11 @@ impl Keeper<'_> {
         else {
             return;
         };
-        let own = if call.call.contains("chmod") {
-            Some(sys::Answer::Done(calls::chmod(&call, listener, &self.processes)))
+        let own = if jail.plan.is_reduced {
+            Some(reduced::calls::answer(&call, listener, jail, &self.processes))
+        } else if call.call.contains("chmod") {
+            // The mounts decide.
+            Some(sys::Answer::Done(calls::chmod(&call, listener, &self.processes, |_| true)))
         } else if !jail.plan.copies.is_empty() {
             let own = self
                 .previews

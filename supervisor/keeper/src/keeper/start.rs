@@ -4,11 +4,12 @@ use std::ffi::CString;
 use std::io;
 use std::os::fd::OwnedFd;
 
-use sandbox_profiles::{Error, Result, Step};
+use sandbox_profiles::profile::Limits;
+use sandbox_profiles::{Error, LANDLOCK_COVERS_SOCKET_FILES, Result, Step};
 
 use super::Keeper;
 use crate::tasks::{NAMESPACE_GRACE, Task};
-use crate::{Notice, Run, Runner, doors, file_tools, git, interpreters};
+use crate::{Notice, Run, Runner, Setup, doors, file_tools, git, interpreters};
 
 const STARTING: &str = "start the command in its jail";
 
@@ -28,7 +29,7 @@ impl Keeper<'_> {
         };
         let (writes_copy, writes_host) = (
             setup.on_copy && !setup.view && !setup.is_preview,
-            !setup.view && !setup.on_copy && !setup.is_preview,
+            !setup.view && !setup.on_copy && !setup.is_preview && self.reduced.is_none(),
         );
         if let Some((copy, _)) = self.copy.as_mut().filter(|_| writes_copy) {
             copy.held.begin()?;
@@ -56,7 +57,8 @@ impl Keeper<'_> {
                 interpreters::choose(&mut spawn, own, path)?
             }
         }
-        spawn.env.extend(CString::new(git::settings::variable()));
+        spawn.env.extend(CString::new(git::settings::variable(self.settings())));
+        self.reduced.iter().for_each(|reduced| reduced.move_in(&mut spawn));
         let jail = self.jails.get(id).ok_or_else(|| Error("the jail was lost".into()))?;
         if spawn.builtin.is_some() {
             spawn.argv = file_tools::lasting_places(&jail.plan);
@@ -92,19 +94,29 @@ impl Keeper<'_> {
             self.is_suspect = true;
             self.activity.note_spawn();
         }
-        let layers = "user-namespace mount-namespace pid-namespace ipc-namespace uts-namespace network-namespace \
-            new-root no-capabilities landlock seccomp scrubbed-environment";
-        let mut enforced: Vec<String> = layers.split(' ').map(String::from).collect();
-        enforced.extend([
-            format!("landlock-abi-{abi}"),
-            if setup.view { "read-only-view" } else { "workspace-guard" }.into(),
-        ]);
-        enforced.extend((setup.on_copy || setup.is_preview).then(|| execgate_protocol::ON_COPY.into()));
-        enforced.extend(self.meter.enforced(&limits));
+        let enforced = self.enforced(&setup, limits, abi);
         let started =
             Notice::Started { tag, enforced, kept_bytes: limits.output.map_or(u64::MAX, |size| size.0) };
         self.tell_with(&started, master.as_slice());
         Ok(())
+    }
+
+    /// The layers in force, and after `gap:` what an old kernel leaves to no layer.
+    fn enforced(&self, setup: &Setup, mut limits: Limits, abi: u32) -> Vec<String> {
+        let is_full = self.reduced.is_none();
+        let namespaces = "user-namespace mount-namespace pid-namespace ipc-namespace uts-namespace network-namespace new-root";
+        let layers = [
+            (if is_full { namespaces } else { execgate_protocol::REDUCED }, true),
+            ("no-capabilities landlock seccomp scrubbed-environment", true),
+            (&format!("landlock-abi-{abi}"), true),
+            ("read-only-view", setup.view),
+            ("workspace-guard", is_full && !setup.view),
+            (execgate_protocol::ON_COPY, setup.on_copy || setup.is_preview),
+            ("gap:sockets-in-granted-folders", is_full && !setup.view && abi < LANDLOCK_COVERS_SOCKET_FILES),
+        ];
+        limits.scratch = limits.scratch.filter(|_| is_full);
+        let names = layers.into_iter().filter(|(_, holds)| *holds).flat_map(|(names, _)| names.split(' '));
+        names.map(String::from).chain(self.meter.enforced(&limits, is_full)).collect()
     }
 
     /// Tells the supervisor who is about to use the jail's door, and the first time gives it the listeners.

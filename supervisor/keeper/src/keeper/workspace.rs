@@ -61,8 +61,9 @@ impl Keeper<'_> {
         let is_same_caller = self.view_setup.variables == *variables;
         if !is_same_caller || self.git_settings.as_ref().is_none_or(|settings| !settings.stamps.still_hold())
         {
-            self.git_settings =
-                Some(git::settings::publish(planner, variables).step("write git's settings")?);
+            self.git_settings = Some(
+                git::settings::publish(planner, variables, self.settings()).step("write git's settings")?,
+            );
             self.view_setup = Setup { view: true, variables: variables.clone(), ..Setup::default() };
         }
         Ok(())
@@ -79,6 +80,9 @@ impl Keeper<'_> {
     fn find_or_start(&mut self, setup: &Setup) -> Result<u64> {
         let planner = self.planner.as_mut().ok_or_else(|| Error("the profile has just changed".into()))?;
         let mut plan = planner.plan(setup, &mut self.stage)?;
+        if let Some(reduced) = &self.reduced {
+            plan = reduced.plan(&plan, planner)?.into();
+        }
         if setup.on_copy {
             let (copy, _) = self
                 .copy
@@ -111,7 +115,7 @@ impl Keeper<'_> {
     }
 
     pub(super) fn ensure_guard(&mut self) -> Result<()> {
-        if let (None, Some((rules, _))) = (&self.guard, &self.guarded) {
+        if let (None, Some((rules, _)), None) = (&self.guard, &self.guarded, &self.reduced) {
             self.guard = Some(Guard::new(rules.clone())?);
         }
         Ok(())
