@@ -13,12 +13,14 @@ import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from benchmark import kept, ledger, network, review
+from benchmark import crowd, idle, kept, ledger, network, review, rivals
 from benchmark.commands import ARCHIVE_FILES, C_FILES, LARGE_FILES, Bench, Medians
 
 REPOSITORY = Path(__file__).resolve().parent.parent
+InWorkspace = Callable[[Bench, Path], Medians]
 
 
 @dataclass(frozen=True)
@@ -29,34 +31,39 @@ class Row:
     measure: Callable[[Bench], Medians]
 
 
+def in_both(name: str, what: str, beside: str, goal: float, measure: InWorkspace) -> dict[str, Row]:
+    """A row for the small workspace, and one for the large."""
+    return {
+        name: Row(what, beside, goal, lambda bench: measure(bench, bench.small)),
+        f"{name}-large": Row(
+            f"  {LARGE_FILES:,} files", beside, goal, lambda bench: measure(bench, bench.large)
+        ),
+    }
+
+
 ROWS = {
-    "true": Row("warm `true`", "bubblewrap", 0.33, lambda bench: bench.warm_true(bench.small)),
-    "touch": Row("warm `touch f`", "bubblewrap", 0.5, lambda bench: bench.warm_touch(bench.small)),
-    "true-large": Row(
-        f"warm `true`, {LARGE_FILES:,} files", "bubblewrap", 0.33, lambda bench: bench.warm_true(bench.large)
-    ),
-    "touch-large": Row(
-        f"warm `touch f`, {LARGE_FILES:,} files",
-        "bubblewrap",
-        0.5,
-        lambda bench: bench.warm_touch(bench.large),
-    ),
-    "shim": Row("`touch f` by the shim", "bubblewrap", 0.5, Bench.shim),
-    "sdk-true": Row("`true`, Python package", "a spawn", 1.5, kept.sdk_true),
-    "mcp-true": Row("`true`, MCP", "a spawn", 1.5, kept.mcp_true),
-    "sdk-snippet": Row("snippet, Python package", "python3", 0.25, kept.sdk_snippet),
-    "mcp-snippet": Row("snippet, MCP", "python3", 0.25, kept.mcp_snippet),
-    "new-session": Row("first request of a session", "bubblewrap", 1.5, Bench.new_session),
+    **in_both("true", "warm `true`", "bubblewrap", 0.33, Bench.warm_true),
+    **in_both("touch", "warm `touch f`", "bubblewrap", 0.5, Bench.warm_touch),
+    **in_both("shim", "`touch f` by the shim", "bubblewrap", 0.5, Bench.shim),
+    **in_both("sdk-true", "`true`, Python package", "a spawn", 1.5, kept.sdk_true),
+    **in_both("mcp-true", "`true`, MCP", "a spawn", 1.5, kept.mcp_true),
+    **in_both("sdk-snippet", "snippet, Python package", "python3", 0.25, kept.sdk_snippet),
+    **in_both("mcp-snippet", "snippet, MCP", "python3", 0.25, kept.mcp_snippet),
+    **in_both("crowd", "a request, 8 clients", "bubblewrap", 0.25, crowd.kept_connections),
+    **in_both("crowd-run", "the same, 8 loops of `run`", "bubblewrap", 0.25, crowd.whole_processes),
+    **in_both("new-session", "first request of a session", "bubblewrap", 1.5, Bench.new_session),
     "first-ever": Row("first request ever", "bubblewrap", 5, Bench.first_ever),
     "checksum": Row(f"`sha256sum`, {ARCHIVE_FILES:,} files of 20 kB", "unconfined", 1.03, Bench.checksum),
     "search": Row(f"`grep -r`, {ARCHIVE_FILES:,} files of 20 kB", "unconfined", 1.03, Bench.search_sources),
     "search-tiny": Row(f"`grep -r`, {LARGE_FILES:,} tiny files", "unconfined", 1.03, Bench.search),
     "compile": Row(f"`make`, {C_FILES} C files", "unconfined", 1.03, Bench.compile),
+    "tests": Row("CPython's tests of 4 modules", "unconfined", 1.03, Bench.test_suite),
     "unpack": Row(f"`tar x`, {ARCHIVE_FILES:,} files", "unconfined", 1.5, Bench.unpack),
     "output": Row("1 GiB of output", "cat", 2, Bench.output),
     "tunnel": Row("1 GiB through a tunnel", "direct", 1.5, network.tunnel),
     "diff": Row(f"`diff`, {LARGE_FILES:,} files", "100 files", 2, review.diff),
     "review-first": Row(f"first review, {LARGE_FILES:,} files", "auto mode", 1.1, review.first_request),
+    **{name: Row("warm `true`", name, 1, partial(rivals.warm_true, name)) for name in rivals.COMMANDS},
     "ledger-true": Row("warm `true`, large ledger", "empty", 1.1, ledger.warm_true),
     "ledger-touch": Row("warm `touch f`, large ledger", "empty", 1.1, ledger.warm_touch),
     "ledger-list": Row("`ledger list`", "small", 1.1, ledger.latest),
@@ -65,11 +72,12 @@ ROWS = {
     "verify-file": Row("`ledger verify --file`", "sha256sum", 3, ledger.verify_file),
 }
 SCREEN = "screen"
+IDLE = "idle"
 TOOLS = ["hyperfine", "bwrap", "curl", "git", "make", "cc"]
 
 
 def print_row(*cells: str) -> None:
-    widths = [13, 30, 10, 10, 10, 6, 5]
+    widths = [17, 30, 10, 10, 10, 6, 5]
     print(
         "|", " | ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)), "|", flush=True
     )
@@ -84,6 +92,12 @@ def print_table(execgate: Path, names: list[str]) -> None:
     with tempfile.TemporaryDirectory(prefix="execgate-bench-", dir="/var/tmp") as base:
         bench = Bench(execgate, Path(base))
         for name in names:
+            if name == IDLE:
+                bench.notes.append(idle.measure(bench))
+                continue
+            if name in rivals.COMMANDS and not shutil.which(name):
+                bench.notes.append(f"{name} is not on PATH, so its row is left out.")
+                continue
             row = ROWS[name]
             try:
                 ours, theirs = row.measure(bench)
@@ -111,7 +125,7 @@ def build() -> Path:
 
 
 def main() -> None:
-    everything = [*ROWS, SCREEN]
+    everything = [*ROWS, IDLE, SCREEN]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--execgate", type=Path, metavar="PATH", help="time this binary, and build none")
     parser.add_argument(
@@ -124,7 +138,7 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     chosen = [name for name in everything if name in (arguments.only or everything)]
-    if rows := [name for name in chosen if name in ROWS]:
+    if rows := [name for name in chosen if name != SCREEN]:
         print_table(arguments.execgate.resolve() if arguments.execgate else build(), rows)
     if SCREEN in chosen:
         print("\n" + cargo("run", "-q", "--release", "-p", "execgate-screen", "--example", "bench"), end="")

@@ -76,9 +76,9 @@ class Bench:
             sys.exit(f"{shlex.join(argv)} failed in {cwd}:\n{done.stderr.decode(errors='replace')}")
         return done.stdout
 
-    def pair(self) -> str:
+    def pair(self, cwd: Path) -> str:
         name = f"bench-{os.urandom(4).hex()}"
-        return self.call([self.execgate, "pair", name, "--mode", "auto"], self.small).decode().strip()
+        return self.call([self.execgate, "pair", name, "--mode", "auto"], cwd).decode().strip()
 
     def stop(self) -> None:
         self.call([self.execgate, "stop"], self.base)
@@ -130,16 +130,16 @@ class Bench:
         theirs = [*BUBBLEWRAP, "--bind", str(cwd), str(cwd), "bash", "-c", "touch f"]
         return self.compare(cwd, WARM, lambda: self.run("--mode", "auto", "-c", "touch f"), lambda: theirs)
 
-    def shim(self) -> Medians:
-        cwd, folder = self.small, self.base / "shims"
-        self.call([self.execgate, "shim", str(folder), "--mode", "auto"], cwd)
+    def shim(self, cwd: Path) -> Medians:
+        folder = self.base / f"shims-{cwd.name}"
+        self.call([self.execgate, "shim", str(folder), "--name", folder.name, "--mode", "auto"], cwd)
         theirs = [*BUBBLEWRAP, "--bind", str(cwd), str(cwd), "bash", "-c", "touch f"]
         return self.compare(cwd, WARM, lambda: [str(folder / "bash"), "-c", "touch f"], lambda: theirs)
 
-    def new_session(self) -> Medians:
+    def new_session(self, cwd: Path) -> Medians:
         names = (f"session-{number}" for number in itertools.count())
         return self.compare(
-            self.small,
+            cwd,
             COLD,
             lambda: self.run("--session", next(names), "--", TRUE),
             lambda: [*BUBBLEWRAP, TRUE],
@@ -190,6 +190,9 @@ class Bench:
         (root / "main.c").write_text("int main(void) { return 0; }\n")
         (root / "Makefile").write_text("CFLAGS = -O2\nmain: $(patsubst %.c,%.o,$(wildcard *.c))\n")
         return self.job(root, f"make -s -j{len(os.sched_getaffinity(0))}", reset="rm -f main *.o")
+
+    def test_suite(self) -> Medians:
+        return self.job(self.small, "/usr/bin/python3 -m test -q test_json test_glob test_pathlib test_csv")
 
     def unpack(self) -> Medians:
         root = self.workspace("unpack")

@@ -14,7 +14,7 @@ from benchmark.commands import TRUE, Bench, Medians
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "shims/python"))
 
-from execgate import Client
+from execgate import Client as Client
 
 ROUNDS = 10
 RUNS = 50
@@ -35,18 +35,16 @@ def compare(bench: Bench, ours: Callable[[], object], argv: list[str]) -> Median
     return statistics.median(times[0]), statistics.median(times[1])
 
 
-def sdk(bench: Bench) -> Client:
-    token = bench.pair()
-    return Client(bench.small, token=token, env=bench.env, binary=bench.execgate)
+def sdk(bench: Bench, cwd: Path) -> Client:
+    token = bench.pair(cwd)
+    return Client(cwd, token=token, env=bench.env, binary=bench.execgate)
 
 
 @contextmanager
-def mcp(bench: Bench) -> Iterator[Callable[[str, dict[str, str]], None]]:
-    env = {**bench.env, "EXECGATE_TOKEN": bench.pair()}
+def mcp(bench: Bench, cwd: Path) -> Iterator[Callable[[str, dict[str, str]], None]]:
+    env = {**bench.env, "EXECGATE_TOKEN": bench.pair(cwd)}
     pipe = subprocess.PIPE
-    with subprocess.Popen(
-        [bench.execgate, "mcp"], cwd=bench.small, env=env, stdin=pipe, stdout=pipe
-    ) as server:
+    with subprocess.Popen([bench.execgate, "mcp"], cwd=cwd, env=env, stdin=pipe, stdout=pipe) as server:
 
         def send(**message: object) -> None:
             assert server.stdin
@@ -73,21 +71,21 @@ def mcp(bench: Bench) -> Iterator[Callable[[str, dict[str, str]], None]]:
         yield call
 
 
-def sdk_true(bench: Bench) -> Medians:
-    client = sdk(bench)
+def sdk_true(bench: Bench, cwd: Path) -> Medians:
+    client = sdk(bench, cwd)
     return compare(bench, lambda: client.run([TRUE]).check(), [TRUE])
 
 
-def sdk_snippet(bench: Bench) -> Medians:
-    client = sdk(bench)
+def sdk_snippet(bench: Bench, cwd: Path) -> Medians:
+    client = sdk(bench, cwd)
     return compare(bench, lambda: client.python("pass").check(), ["python3", "-c", "pass"])
 
 
-def mcp_true(bench: Bench) -> Medians:
-    with mcp(bench) as call:
+def mcp_true(bench: Bench, cwd: Path) -> Medians:
+    with mcp(bench, cwd) as call:
         return compare(bench, lambda: call("shell", {"command": "true"}), ["bash", "-c", "true"])
 
 
-def mcp_snippet(bench: Bench) -> Medians:
-    with mcp(bench) as call:
+def mcp_snippet(bench: Bench, cwd: Path) -> Medians:
+    with mcp(bench, cwd) as call:
         return compare(bench, lambda: call("python", {"code": "pass"}), ["python3", "-c", "pass"])

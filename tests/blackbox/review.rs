@@ -240,3 +240,14 @@ fn a_preview_shows_the_diff_on_the_card_and_leaves_nothing_behind() {
         assert_eq!(world.held(), ["added held/x"]);
     });
 }
+
+#[test]
+fn no_set_id_bit_reaches_the_workspace() {
+    let world = World::for_current_user();
+    world.host("mkdir -m 755 old");
+    world.on_copy("mkdir -m 755 new");
+    world.jail_with(&REVIEW, "chmod 2775 old new").succeeded();
+    world.call(&["apply"]).succeeded();
+    assert_eq!(world.host("stat -c %a old new").stdout, "775\n775\n");
+    assert_eq!(world.jail("chmod 2775 old; stat -c %a old").stdout, "2775\n");
+}

@@ -94,6 +94,7 @@ impl Caller<'_> {
 pub fn chmod(
     notice: &Notice,
     listener: &Listener,
+    jail: &Jail,
     processes: &Processes,
     may_change: impl Fn(&OwnedFd) -> bool,
 ) -> Result<()> {
@@ -106,9 +107,12 @@ pub fn chmod(
     let follows = notice.call != "fchmodat2"
         || !AtFlags::from_bits_retain(notice.arguments[3] as u32).contains(AtFlags::SYMLINK_NOFOLLOW);
     let target = caller.target(descriptor, path, if follows { OFlags::empty() } else { OFlags::NOFOLLOW })?;
-    let is_harmless = mode & 0o6000 == 0 || Facts::of(&target)?.kind == FileType::Directory;
+    let facts = Facts::of(&target)?;
+    let is_harmless = mode & 0o6000 == 0 || facts.kind == FileType::Directory;
+    // On a copy not even a folder gains one, so that an apply has none to carry.
+    let withheld = if jail.plan.copies.is_empty() { 0 } else { 0o6000 & !facts.mode };
     if !listener.still_waits(notice) || !is_harmless || !may_change(&target) {
         return Err(Errno::PERM);
     }
-    rustix::fs::chmod(path_of(&target), Mode::from(mode as u32))
+    rustix::fs::chmod(path_of(&target), Mode::from(mode as u32 & !withheld))
 }

@@ -1,6 +1,6 @@
 //! Held changes as escaped lines for a terminal, and as a patch for `git apply`.
 
-use crate::{Change, ChangeKind, Diff, Node, Text, escape};
+use crate::{Change, ChangeKind, Diff, Fold, Node, Text, escape};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tone {
@@ -33,24 +33,21 @@ impl Diff {
         self.changes.is_empty() && self.folded.is_empty()
     }
 
+    pub fn rescues(&self) -> impl Iterator<Item = String> {
+        let why = "your original, which an interrupted apply could not put back; move or delete it";
+        self.rescued.iter().map(move |path| format!("rescued  {}  ({why})", shown(path)))
+    }
+
     /// A line for each change, fold and rescued file, then the totals.
     pub fn summary(&self) -> Vec<(Tone, String)> {
         let mut lines: Vec<_> = self.changes.iter().map(|it| (it.tone(), it.headline())).collect();
         for fold in &self.folded {
-            let (files, bytes) = (counted(fold.files, "file"), sized(fold.bytes));
-            let why = escape::line(&fold.why);
-            let (tone, advice) = match why.starts_with("more") {
-                true => (Tone::Alarm, "; too many to list, so ask for a folder"),
-                false if fold.deleted > 0 && why != "git" => (Tone::Removed, ""),
-                false => (Tone::Faint, ""),
-            };
-            let files = if fold.deleted == 0 { files } else { format!("{files}, {} deleted", fold.deleted) };
-            lines.push((tone, format!("{why:<8} {}  ({files}, {bytes}{advice})", shown(&fold.path))));
+            lines.push((
+                fold.tone(),
+                format!("{:<8} {}  ({})", escape::line(&fold.why), shown(&fold.path), fold.facts()),
+            ));
         }
-        for path in &self.rescued {
-            let why = "your original, which an interrupted apply could not put back; move or delete it";
-            lines.push((Tone::Alarm, format!("rescued  {}  ({why})", shown(path))));
-        }
+        lines.extend(self.rescues().map(|line| (Tone::Alarm, line)));
         if self.is_empty() {
             lines.push((Tone::Faint, "No changes.".into()));
             return lines;
@@ -96,6 +93,22 @@ impl Diff {
     }
 }
 
+impl Fold {
+    fn tone(&self) -> Tone {
+        match self.why.starts_with("more") {
+            true => Tone::Alarm,
+            false if self.deleted > 0 && self.why != "git" => Tone::Removed,
+            false => Tone::Faint,
+        }
+    }
+
+    pub fn facts(&self) -> String {
+        let deleted = if self.deleted == 0 { String::new() } else { format!(", {} deleted", self.deleted) };
+        let advice = if self.tone() == Tone::Alarm { "; too many to list, so ask for a folder" } else { "" };
+        format!("{}{deleted}, {}{advice}", counted(self.files, "file"), sized(self.bytes))
+    }
+}
+
 impl Change {
     pub fn tone(&self) -> Tone {
         match self.kind {
@@ -126,7 +139,7 @@ impl Change {
         }
     }
 
-    fn facts(&self) -> Vec<String> {
+    pub fn facts(&self) -> Vec<String> {
         use Node::{File, Folder, Link};
         let mut facts = Vec::new();
         if self.added_lines + self.removed_lines > 0 {

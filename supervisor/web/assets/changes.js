@@ -118,6 +118,7 @@ function reviewView(review, diff, isUnfolded, reload) {
         !diff.is_empty && [discard, apply],
       ),
     ),
+    ...diff.rescued.map((line) => h("p.alarm", {}, line)),
     view.element,
   ];
   const compare = (token) => {
@@ -189,7 +190,7 @@ export function changesPage(root, signal) {
         const now = await ask("glance", { review: review.id }, signal).catch((error) => ({
           totals: error.message,
         }));
-        if (!now.is_empty || now.can_undo) found.push({ ...review, ...now });
+        if (!now.is_empty || now.can_undo || now.rescued.length > 0) found.push({ ...review, ...now });
       }
       holding = found;
       const now = holding.find(({ id }) => id === chosen?.id);

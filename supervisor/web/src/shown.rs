@@ -74,16 +74,17 @@ pub fn glance(diff: &Diff) -> Value {
         "totals": diff.summary().pop().map(|(_, totals)| totals),
         "is_empty": diff.changes.is_empty() && diff.folded.is_empty(),
         "can_undo": diff.can_undo,
+        "rescued": diff.rescues().collect::<Vec<_>>(),
     })
 }
 
 pub fn diff(diff: Diff) -> Value {
     let mut shown = glance(&diff);
-    let fold_lines = diff.summary().into_iter().skip(diff.changes.len());
-    shown["folded"] = std::iter::zip(diff.folded, fold_lines)
-        .map(|(fold, (_, line))| {
-            let size = line.rsplit_once('(').map_or("", |(_, size)| size.trim_end_matches(')'));
-            let facts = format!("{}, {size}", escape::line(&fold.why));
+    shown["folded"] = diff
+        .folded
+        .into_iter()
+        .map(|fold| {
+            let facts = format!("{}, {}", escape::line(&fold.why), fold.facts());
             json!({ "path": path(&fold.path), "key": Key(fold.path.0), "facts": facts })
         })
         .collect();
@@ -91,18 +92,15 @@ pub fn diff(diff: Diff) -> Value {
     shown
 }
 
-fn change(mut change: Change) -> Value {
+fn change(change: Change) -> Value {
     let patch: Vec<_> = change.patch_lines().into_iter().map(span).collect();
     let is_folder = matches!(change.new.as_ref().or(change.old.as_ref()), Some(Node::Folder { .. }));
-    // With the names taken out, what the headline has in brackets is its own, and no file name can imitate it.
-    let (name, from) = (std::mem::take(&mut change.path), change.from.take());
-    let headline = change.headline();
     json!({
-        "path": path(&name) + if is_folder { "/" } else { "" },
-        "key": Key(name.0),
-        "from": from.as_ref().map(path),
+        "path": path(&change.path) + if is_folder { "/" } else { "" },
+        "key": Key(change.path.0.clone()),
+        "from": change.from.as_ref().map(path),
         "kind": change.kind,
-        "facts": headline.split_once('(').and_then(|(_, facts)| facts.strip_suffix(')')),
+        "facts": change.facts().join(", "),
         "is_protected": change.is_protected,
         "is_conflict": change.conflict.is_some(),
         "patch": patch,

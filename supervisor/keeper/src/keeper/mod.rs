@@ -258,7 +258,7 @@ impl Keeper<'_> {
             Some(reduced::calls::answer(&call, listener, jail, &self.processes))
         } else if call.call.contains("chmod") {
             // The mounts decide.
-            Some(sys::Answer::Done(calls::chmod(&call, listener, &self.processes, |_| true)))
+            Some(sys::Answer::Done(calls::chmod(&call, listener, jail, &self.processes, |_| true)))
         } else if !jail.plan.copies.is_empty() {
             let own = self
                 .previews

@@ -18,7 +18,9 @@ pub fn answer(notice: &Notice, listener: &Listener, jail: &Jail, processes: &Pro
         path.is_ok_and(|path| matches!(jail.plan.mount_of(&path), Some((_, Mount::Host(Access::Write)))))
     };
     match notice.call {
-        call if call.contains("chmod") => Answer::Done(calls::chmod(notice, listener, processes, may_change)),
+        call if call.contains("chmod") => {
+            Answer::Done(calls::chmod(notice, listener, jail, processes, may_change))
+        }
         "utimensat" => Answer::Done(set_times(&Caller { notice, processes }, listener, may_change)),
         // Every other call names a process by its first argument, which cannot change while it waits.
         _ => match check_process(notice, jail, processes) {
