@@ -22,6 +22,8 @@ use crate::plan::{Mount, Plan};
 use crate::syscall_table::{Facts, SyscallTable};
 use crate::{Error, Result, Step, confine, sys};
 
+const NAMESPACE_CURE: &str = "Check that no user.max_*_namespaces setting is 0, or used up";
+
 /// A running jail. Dropping it ends every process in it, and waits until they are gone.
 #[derive(Debug)]
 pub struct Jail {
@@ -83,7 +85,11 @@ impl Jail {
                 Err(error) => drop(far.send(&Err::<Ready, _>(error), &[])),
             }
         });
-        let first = Reaped(first.step("create the jail's mount and PID namespaces")?);
+        let first = Reaped(
+            first
+                .step("create the jail's mount and PID namespaces")
+                .map_err(|error| error.cure(NAMESPACE_CURE))?,
+        );
         drop(far);
         meanwhile();
         let (ready, descriptors): (Result<Ready>, _) = channel.receive().step("start the jail")?;
@@ -228,7 +234,7 @@ fn confine_self(plan: &Plan, table: &SyscallTable, cgroups: &[BorrowedFd], keepe
         let namespaces = CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS;
         nix::sched::unshare(namespaces)
             .step("create the jail's network, IPC and UTS namespaces")
-            .map_err(|error| error.cure("Check that no user.max_*_namespaces setting is 0"))?;
+            .map_err(|error| error.cure(NAMESPACE_CURE))?;
         sys::raise_loopback().step("bring up the jail's loopback")?;
     }
     let mount_namespace = File::open("/proc/self/ns/mnt").step("open the jail's mount namespace")?;

@@ -1,16 +1,16 @@
-//! Who may use each socket, what a bad frame does, and `serve --system`.
+//! Who may use each socket, and what a bad frame does.
 
 use std::fs::{self, Permissions};
 use std::io::{Read, Write};
 use std::net::Shutdown;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::process::{Launch, Running, TIME_LIMIT};
-use crate::requests::{assert_contains, assert_fields, assert_lacks, text};
+use crate::process::TIME_LIMIT;
+use crate::requests::{assert_contains, assert_lacks, text};
 use crate::user::{User, have_root};
 use crate::wire::frame;
 use crate::world::World;
@@ -34,12 +34,12 @@ fn exchange(world: &World, socket: &str, bytes: &[u8]) -> String {
     String::from_utf8_lossy(&answer).into_owned()
 }
 
-fn set_mode(path: &Path, mode: u32) {
+pub fn set_mode(path: &Path, mode: u32) {
     fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
 }
 
 /// Takes away the file modes' protection, so that only the check of the peer is left.
-fn open_sockets_to_everyone(world: &World) {
+pub fn open_sockets_to_everyone(world: &World) {
     for folder in world.execgate_home.join("run").ancestors().take(3) {
         set_mode(folder, 0o755);
     }
@@ -146,104 +146,4 @@ fn a_client_does_not_trust_another_users_supervisor() {
     for socket in SOCKETS {
         assert_contains(&exchange(&theirs, socket, b""), "not for uid 0");
     }
-}
-
-/// Root's `serve --system`, and a guest with a workspace that only the guest may enter.
-fn system() -> (World, World, Running) {
-    let operator = World::for_current_user();
-    operator.policy("system.allow_root = true");
-    set_mode(operator.execgate_home.parent().unwrap(), 0o711);
-    let server = operator.serve(&mut operator.execgate(&[
-        "serve",
-        "--system",
-        "--user",
-        "64900",
-        "--operators",
-        "64901",
-    ]));
-    let guest = guest_of(&operator);
-    set_mode(&guest.workspace, 0o700);
-    (operator, guest, server)
-}
-
-#[test]
-fn a_system_supervisor_runs_a_request_as_its_caller() {
-    if !have_root() {
-        return;
-    }
-    let (operator, guest, _server) = system();
-    guest.write("own", "mine\n");
-    assert_eq!(guest.call(&["run", "-c", "cat own"]).succeeded().stdout, "mine\n");
-    operator.write(guest.workspace.join("roots"), "canary");
-    set_mode(&guest.workspace.join("roots"), 0o640);
-
-    let client = guest.start(&["run", "-c", "id -u; touch made; cat roots; true"]);
-    let card = operator.first_card();
-    assert_eq!(card["uid"], guest.user.uid);
-    operator.approve(text(&card["id"]));
-    assert_eq!(client.finish().succeeded().stdout, format!("{}\n", guest.user.uid));
-    let made = guest.workspace.join("made").metadata().unwrap();
-    assert_eq!(User { uid: made.uid(), gid: made.gid() }, guest.user);
-    assert_fields(&operator.recorded(text(&card["id"])), json!({"uid": guest.user.uid, "status": "exited"}));
-    operator.stop();
-}
-
-#[test]
-fn a_system_supervisors_guest_has_no_authority() {
-    if !have_root() {
-        return;
-    }
-    let (operator, guest, _server) = system();
-    operator.policy("system.allow_root = true\n[profiles.wide]");
-    let (held, operators) = (guest.hold(&[], "touch f"), operator.hold(&[], "touch f"));
-    let job = operator.start_job(&[], "sleep 120");
-    let refuse_all = || {
-        for call in [
-            &["approve", &held][..],
-            &["deny", &operators],
-            &["attach", "--wait", "0", &operators],
-            &["run", "--yes", "-c", "touch f"],
-            &["run", "--mode", "auto", "-c", "touch f"],
-            &["run", "--profile", "wide", "-c", "ls"],
-            &["jobs", "kill", &job],
-            &["jobs", "logs", &job],
-            &["pending"],
-            &["ledger", "list"],
-            &["stop"],
-        ] {
-            assert_eq!(guest.call(call).exited(125).stdout, "", "{call:?}");
-        }
-    };
-    refuse_all();
-    assert_eq!(guest.list(&["jobs", "list"]).len(), 0);
-    let ledger = operator.execgate_home.join("ledger.db");
-    guest.command("test").arg("-r").arg(ledger).finish().exited(1);
-    open_sockets_to_everyone(&operator);
-    refuse_all();
-    assert!(!guest.has("f"));
-    assert_fields(&operator.status(), json!({"system": true, "pending": 2, "jobs": 1}));
-    operator.stop();
-}
-
-#[test]
-fn only_root_serves_the_system() {
-    let world = World::new(*User::all().last().unwrap());
-    assert_contains(&world.call(&["serve", "--system"]).exited(125).stderr, "root");
-}
-
-/// The guest has root's cgroup where there is one, and is not exempt from rlimits as root is.
-#[test]
-fn a_system_supervisors_guest_is_told_of_the_process_limit() {
-    if !have_root() {
-        return;
-    }
-    let (operator, guest, _server) = system();
-    operator.policy("mode = 'auto'\n[profiles.default.limits]\nprocesses = 40");
-    set_mode(&operator.execgate_home.join("config.toml"), 0o644);
-    let status = |count| {
-        guest.report(&[], &format!("for n in {{1..{count}}}; do sleep 1 & done; wait"))["status"].take()
-    };
-    assert_eq!(status(10), "exited");
-    assert_eq!(status(60), "limit");
-    operator.stop();
 }

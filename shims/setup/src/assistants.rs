@@ -51,7 +51,7 @@ fn variable(name: &str) -> Option<PathBuf> {
 }
 
 impl Server {
-    pub fn new(assistant: Assistant, token: &str) -> Result<Self> {
+    pub fn new(assistant: Assistant, token: Option<&str>) -> Result<Self> {
         let text = |path: PathBuf| match path.to_str() {
             Some(text) if assistant.expands().iter().all(|mark| !text.contains(mark)) => Ok(text.to_owned()),
             _ => Err(Error(format!(
@@ -59,7 +59,7 @@ impl Server {
                 path.display()
             ))),
         };
-        let mut variables = BTreeMap::from([(TOKEN_VARIABLE, token.to_owned())]);
+        let mut variables = BTreeMap::from_iter(token.map(|token| (TOKEN_VARIABLE, token.to_owned())));
         for name in PASSED_ON {
             // A relative XDG folder counts as unset.
             if let Some(path) = variable(name).filter(|path| path.is_absolute() || !name.starts_with("XDG")) {

@@ -14,8 +14,8 @@ use std::io::{self, IsTerminal, Write};
 use std::os::unix::fs::DirBuilderExt;
 
 use execgate_client::options::CeilingOptions;
-use execgate_client::{Client, Error, Result, cannot};
-use execgate_protocol::{Call, ClientInfo, Job, OperatorCall, Paired, escape};
+use execgate_client::{Client, Error, Result, cannot, worded_token};
+use execgate_protocol::{ClientInfo, OperatorCall, Paired, escape};
 use rustix::termios::{QueueSelector, tcflush};
 
 use crate::assistants::Assistant;
@@ -57,17 +57,38 @@ fn name(text: &str) -> std::result::Result<String, &'static str> {
 /// Returns the status to exit with.
 pub fn perform(client: Client, options: Options) -> Result<u8> {
     let name = options.name.clone().unwrap_or(options.assistant.to_string());
-    if options.undo { undo(&client, &name, &options) } else { connect(&client, &name, &options) }
+    match (options.undo, client.is_operator()) {
+        (true, _) => undo(&client, &name, &options),
+        (false, true) => connect(&client, &name, &options),
+        (false, false) => connect_without_pairing(&client, &name, &options),
+    }
+}
+
+fn connect_without_pairing(client: &Client, name: &str, options: &Options) -> Result<u8> {
+    let plan_for = |token: Option<&str>| Plan::to_connect(client, options.assistant, name, token);
+    let token = client.callers_token(&options.ceiling.ceiling()?, plan_for(None)?.old_token)?;
+    let (mut lines, standing) = (plan_for(token.as_deref())?.lines, worded_token(token.as_deref()));
+    if lines.is_empty() {
+        return say(&[format!("{name} is already set up. It {standing}.")]).map(|()| 0);
+    }
+    lines.push(format!("{name} {standing}."));
+    if let Some(status) = stop_unless_agreed(&lines, options)? {
+        return Ok(status);
+    }
+    let _lock = lock(client)?;
+    files::commit(&plan_for(token.as_deref())?.changes)?;
+    say_done(name, "an operator answers its requests")
 }
 
 fn connect(client: &Client, name: &str, options: &Options) -> Result<u8> {
     let assistant = options.assistant;
-    let plan_for = |token: &str| Plan::to_connect(client, assistant, name, token);
+    let plan_for = |token: &str| Plan::to_connect(client, assistant, name, Some(token));
     let mut plan = plan_for(NEW_TOKEN)?;
     let paired = pairing(client, name)?;
     let ceiling = options.ceiling.renewing(paired.as_ref())?;
     let same_ceiling = paired.as_ref().is_some_and(|paired| paired.ceiling == ceiling);
-    let kept_token = plan.old_token.clone().filter(|token| same_ceiling && is_accepted(client, token));
+    let kept_token =
+        plan.old_token.clone().filter(|token| same_ceiling && client.try_token(Some(token)).is_ok());
     if let Some(token) = &kept_token {
         plan = plan_for(token)?;
         if plan.lines.is_empty() {
@@ -96,8 +117,12 @@ fn connect(client: &Client, name: &str, options: &Options) -> Result<u8> {
             return Err(Error(cause + &also.unwrap_or_default()));
         }
     }
+    say_done(name, "answer its requests")
+}
+
+fn say_done(name: &str, then: &str) -> Result<u8> {
     say(&[
-        format!("Set up {name}. Restart it, and answer its requests in `execgate console`."),
+        format!("Set up {name}. Restart it, and {then} in `execgate console`."),
         "Its own file tools do not pass through execgate. To take this back, add --undo.".into(),
     ])?;
     Ok(0)
@@ -108,13 +133,14 @@ fn undo(client: &Client, name: &str, options: &Options) -> Result<u8> {
     let Some(Plan { mut lines, .. }) = plan()? else {
         return say(&[format!("{name} is not set up, so there is nothing to undo.")]).map(|()| 0);
     };
-    lines.push(format!("The token of {name} is revoked, which ends its jobs."));
+    let revokes = client.is_operator();
+    lines.extend(revokes.then(|| format!("The token of {name} is revoked, which ends its jobs.")));
     if let Some(status) = stop_unless_agreed(&lines, options)? {
         return Ok(status);
     }
     let _lock = lock(client)?;
     files::rehearse(&plan()?.unwrap_or_default().changes)?;
-    if pairing(client, name)?.is_some() {
+    if revokes && pairing(client, name)?.is_some() {
         unpair(client, name)?;
     }
     files::commit(&plan()?.unwrap_or_default().changes)?;
@@ -127,11 +153,6 @@ fn pairing(client: &Client, name: &str) -> Result<Option<ClientInfo>> {
 
 fn unpair(client: &Client, name: &str) -> Result<ClientInfo> {
     client.ask(&OperatorCall::Unpair { name: name.into() })
-}
-
-fn is_accepted(client: &Client, token: &str) -> bool {
-    let holder = Client { token: Some(token.into()), ..client.clone() };
-    holder.call(&Call::Jobs { all: false }).and_then(|exchange| exchange.reply::<Vec<Job>>()).is_ok()
 }
 
 /// Keeps two runs from pairing and writing in different orders.

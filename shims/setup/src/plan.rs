@@ -39,7 +39,12 @@ fn load(client: &Client, assistant: Assistant, name: &str) -> Result<(Option<Rec
 }
 
 impl Plan {
-    pub fn to_connect(client: &Client, assistant: Assistant, name: &str, token: &str) -> Result<Self> {
+    pub fn to_connect(
+        client: &Client,
+        assistant: Assistant,
+        name: &str,
+        token: Option<&str>,
+    ) -> Result<Self> {
         let (server, all) = (Server::new(assistant, token)?, assistant.settings()?);
         let (record, record_file) = load(client, assistant, name)?;
         let mut record = record.unwrap_or(Record::new(assistant));
@@ -67,7 +72,7 @@ impl Plan {
             }
             plan.old_token = plan.old_token.or(old_token);
             let text = if diff.is_empty() { found.text.clone() } else { Some(document.text()) };
-            plan.add(path, Change { found, text, private: settings.holds_token }, diff);
+            plan.add(path, Change { found, text, private: settings.holds_token && token.is_some() }, diff);
         }
         plan.changes.insert(0, record.replacing(record_file)?);
         Ok(plan)

@@ -31,7 +31,7 @@ pub struct Touched {
 
 /// In the user's own state, also when the supervisor is the system's.
 pub fn folder(client: &Client) -> Result<PathBuf> {
-    let state = match client.layout == Layout::for_system() {
+    let state = match client.is_for_service() {
         true => Layout::for_user().map_err(cannot("find execgate's files"))?.state,
         false => client.layout.state.clone(),
     };

@@ -11,7 +11,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use execgate_client::{Client, Error, Result, cannot, daemon_path, request};
-use execgate_protocol::{Filtering, Layout, Paired, Request, SHIM_SETTINGS as SETTINGS, Text};
+use execgate_protocol::{Filtering, Layout, Request, SHIM_SETTINGS as SETTINGS, Text};
 use serde::{Deserialize, Serialize};
 
 const FORMAT: u32 = 1;
@@ -22,7 +22,8 @@ const PROGRAMS: [&str; 2] = ["bash", "python3"];
 struct Settings {
     format: u32,
     name: String,
-    token: String,
+    /// A caller of the service may have none.
+    token: Option<String>,
     workspace: String,
     daemon: PathBuf,
     /// The supervisor's folders: policy, state and sockets.
@@ -44,12 +45,12 @@ pub fn request_of(shim: &Path) -> Result<(Client, Request, Filtering)> {
     let settings = read().map_err(|error| {
         Error(format!("cannot use {}: {error}. Run `execgate shim` again", path.display()))
     })?;
-    let Settings { format: FORMAT, token, workspace, daemon, layout: [config, state, run], binary, .. } =
+    let Settings { format: FORMAT, name, token, workspace, daemon, layout: [config, state, run], binary } =
         settings
     else {
         return Err(Error(format!("a newer execgate wrote {}. Run `execgate shim` again", path.display())));
     };
-    let (place, cwd) = request::locate(Some(workspace.as_ref()), "shim", "default")?;
+    let (place, cwd) = request::locate(Some(workspace.as_ref()), &name, "default")?;
     if !std::env::current_dir().is_ok_and(|here| here == Path::new(&cwd)) {
         return Err(Error(format!(
             "this shell works only in {workspace}, and the current directory is outside it"
@@ -59,12 +60,7 @@ pub fn request_of(shim: &Path) -> Result<(Client, Request, Filtering)> {
     let command = if shim.ends_with("bash") { translate::bash(words) } else { translate::python(words) };
     let request = request::build(command, place, cwd);
     Ok((
-        Client {
-            layout: Layout { config, state, run },
-            build: None,
-            token: Some(token),
-            daemon: Some(daemon),
-        },
+        Client { layout: Layout { config, state, run }, build: None, token, daemon: Some(daemon) },
         request,
         if binary { Filtering::Binary } else { Filtering::Text },
     ))
@@ -86,25 +82,34 @@ pub fn check_folder(folder: &Path, workspace: &str) -> Result<()> {
 
 /// Whether the shims in `folder` are the client `name`'s. Only then does making them again replace that client.
 pub fn is_installed(folder: &Path, client: &Client, name: &str) -> bool {
+    installed(folder, client, name).is_some()
+}
+
+pub fn installed_token(folder: &Path, client: &Client, name: &str) -> Option<String> {
+    installed(folder, client, name)?.token
+}
+
+fn installed(folder: &Path, client: &Client, name: &str) -> Option<Settings> {
     let settings = fs::read(folder.join(SETTINGS))
         .ok()
         .and_then(|bytes| serde_json::from_slice::<Settings>(&bytes).ok());
-    settings.is_some_and(|settings| settings.name == name && settings.layout[1] == client.layout.state)
+    settings.filter(|settings| settings.name == name && settings.layout[1] == client.layout.state)
 }
 
 /// Makes the shims, or renews them. Returns their paths.
 pub fn install(
     folder: &Path,
     client: &Client,
-    paired: &Paired,
+    name: &str,
+    token: Option<String>,
     workspace: String,
     binary: bool,
 ) -> Result<Vec<PathBuf>> {
     let Layout { config, state, run } = client.layout.clone();
     let settings = Settings {
         format: FORMAT,
-        name: paired.client.name.clone(),
-        token: paired.token.clone(),
+        name: name.into(),
+        token,
         workspace,
         daemon: daemon_path()?,
         layout: [config, state, run],

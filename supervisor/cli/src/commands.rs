@@ -135,13 +135,15 @@ fn run(client: &Client, command: Result<Command>, options: &Options) -> Result<u
     )
 }
 
-/// A shell's caller cannot come back to a request, so it waits for as long as the card does. Its token keeps it
-/// from being asked on the terminal.
+/// A shell's caller cannot come back to a request, so it waits for as long as the card does. It is never asked
+/// on the terminal.
 pub fn act_as_shim(shim: &std::path::Path) -> Result<u8> {
     let (client, request, output) = execgate_shim::request_of(shim)?;
     let attending = arguments::Attending { wait: u32::MAX.into(), json: false };
     let streams = Streams { output, ..attend::streams(attending) };
     let exchange = client.call(&Call::Run { request: Box::new(request), streams });
+    // With any token, a client has none of an operator's authority.
+    let client = Client { token: client.token.or(Some(String::new())), ..client };
     attend::conclude(&attend::attend(&client, exchange, streams, false), false, "shim")
 }
 

@@ -1,9 +1,9 @@
 //! `pair`, `clients` and `shim`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use execgate_client::options::CeilingOptions;
-use execgate_client::{Client, Error, Result, request};
+use execgate_client::{Client, Error, Result, request, worded_token};
 use execgate_protocol::{Ceiling, ClientInfo, OperatorCall, Paired, TOKEN_VARIABLE, format_time};
 
 use crate::arguments::{Clients, Json};
@@ -57,6 +57,16 @@ pub fn shim(
     }
     let workspace = project(options.workspace.first().map(AsRef::as_ref))?;
     execgate_shim::check_folder(folder, &workspace)?;
+    let show = |programs: Vec<PathBuf>| {
+        programs.iter().try_for_each(|program| output::line(&program.display().to_string()))
+    };
+    if !client.is_operator() {
+        // The shim pins its workspace by itself.
+        let wanted = Ceiling { workspaces: None, ..options.ceiling()? };
+        let token = client.callers_token(&wanted, execgate_shim::installed_token(folder, client, &name))?;
+        output::say(&format!("{name} {}.", worded_token(token.as_deref())));
+        return show(execgate_shim::install(folder, client, &name, token, workspace, binary)?);
+    }
     let replace = execgate_shim::is_installed(folder, client, &name);
     let old = client
         .ask::<Vec<ClientInfo>>(&OperatorCall::Clients)?
@@ -64,10 +74,10 @@ pub fn shim(
         .find(|old| replace && old.name == name);
     let ceiling = Ceiling { workspaces: Some(vec![workspace.clone()]), ..options.renewing(old.as_ref())? };
     let paired: Paired = client.ask(&OperatorCall::Pair { name: name.clone(), ceiling, replace })?;
-    let programs = execgate_shim::install(folder, client, &paired, workspace, binary)
+    let programs = execgate_shim::install(folder, client, &name, Some(paired.token), workspace, binary)
         .inspect_err(|_| _ = client.ask::<ClientInfo>(&OperatorCall::Unpair { name: name.clone() }))?;
     output::say(&format!("paired {name}. {}", paired.client.wording));
-    programs.iter().try_for_each(|program| output::line(&program.display().to_string()))
+    show(programs)
 }
 
 fn project(given: Option<&Path>) -> Result<String> {

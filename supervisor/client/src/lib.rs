@@ -9,7 +9,9 @@ use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
-use execgate_protocol::{Call, Layout, Opening, OperatorCall, PROTOCOL, Socket};
+use execgate_protocol::{
+    Call, Ceiling, Layout, Opening, OperatorCall, PROTOCOL, Socket, TOKEN_VARIABLE, Welcome,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -20,6 +22,14 @@ pub use start::{daemon_command, daemon_path};
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(pub String);
+
+/// What `setup` and `shim` say of the result of [`Client::callers_token`].
+pub fn worded_token(token: Option<&str>) -> &'static str {
+    match token {
+        Some(_) => "has a token from an operator",
+        None => "has no token, as only an operator can pair. It runs in the policy's mode",
+    }
+}
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -89,6 +99,25 @@ impl Client {
     pub fn is_operator(&self) -> bool {
         let access = rustix::fs::access(self.layout.socket(Socket::Operator), rustix::fs::Access::WRITE_OK);
         self.token.is_none() && access != Err(rustix::io::Errno::ACCESS)
+    }
+
+    /// Fails unless the supervisor takes `token`. With none, it only has to answer.
+    pub fn try_token(&self, token: Option<&str>) -> Result<()> {
+        let holder = Self { token: token.map(String::from), ..self.clone() };
+        holder.call(&Call::Hello)?.reply::<Welcome>().map(drop)
+    }
+
+    /// For a caller of the service, who cannot pair: the token that an operator has handed over, else the `old` one
+    /// if it still works, else none.
+    pub fn callers_token(&self, wanted: &Ceiling, old: Option<String>) -> Result<Option<String>> {
+        if *wanted != Ceiling::default() {
+            return Err(Error(format!(
+                "only an operator may set a ceiling. Have one run `execgate pair`, and give its token here as {TOKEN_VARIABLE}"
+            )));
+        }
+        let given = std::env::var_os(TOKEN_VARIABLE).map(|token| token.to_string_lossy().trim().to_owned());
+        self.try_token(given.as_deref())?;
+        Ok(given.or_else(|| old.filter(|old| self.try_token(Some(old)).is_ok())))
     }
 
     pub fn call(&self, call: &Call) -> Result<Exchange> {

@@ -52,12 +52,15 @@ impl Client {
         Ok(command)
     }
 
+    /// Only the service opens its sockets' folder to other users.
+    pub fn is_for_service(&self) -> bool {
+        self.layout == Layout::for_system()
+            || self.layout.run.metadata().is_ok_and(|run| run.uid() == 0 && run.mode() & 0o777 == 0o711)
+    }
+
     /// Of many clients at once, one starts the supervisor while the others wait at the lock.
     pub(crate) fn start(&self, socket: Socket) -> Result<UnixStream> {
-        // Only the service opens its sockets' folder to other users.
-        if self.layout == Layout::for_system()
-            || self.layout.run.metadata().is_ok_and(|run| run.uid() == 0 && run.mode() & 0o777 == 0o711)
-        {
+        if self.is_for_service() {
             return Err(Error(
                 "the system's supervisor is not running. Root starts it with `systemctl start execgate`, or `execgate serve --system`"
                     .into(),

@@ -3,12 +3,11 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use execgate_keeper::{Answer, Question};
+use execgate_keeper::Question;
 use execgate_ledger::Kind;
 use execgate_protocol::frame;
 use execgate_protocol::{
-    Board, Call, Event, Filtering, LOOKUP_VARIABLES, OperatorCall, Outcome, Overview, Place, Quarantined,
-    Status, Welcome,
+    Board, Call, Event, Filtering, LOOKUP_VARIABLES, OperatorCall, Outcome, Overview, Status, Welcome,
 };
 use sandbox_profiles::{Error, Result, Step, environment};
 use serde::Serialize;
@@ -16,8 +15,7 @@ use serde_json::json;
 
 use crate::connection::Connection;
 use crate::server::Peer;
-use crate::sessions::SessionKey;
-use crate::{Supervisor, admission, output};
+use crate::{Supervisor, output, policy_file};
 
 /// The console is redrawn at most this often.
 const BOARD_PACE: Duration = Duration::from_millis(30);
@@ -55,6 +53,18 @@ impl Supervisor {
             OperatorCall::Approve { id, always } => reply(self.approve(&id, always, peer)?),
             OperatorCall::Deny { id, reason } => reply(self.deny(&id, reason, peer)?),
             OperatorCall::Publish { id, port, inner_port } => {
+                if self
+                    .jobs
+                    .find(&id, peer)?
+                    .processes
+                    .borrow()
+                    .as_ref()
+                    .is_some_and(|(case, ..)| case.is_reduced)
+                {
+                    return Err(Error(
+                        "the reduced tier cannot publish a port, as its jobs have none".into(),
+                    ));
+                }
                 reply(self.publish(&id, port, inner_port, peer).await?)
             }
             OperatorCall::Probe { port } => reply(self.probe(port)?),
@@ -70,13 +80,14 @@ impl Supervisor {
             OperatorCall::Quarantine { place } => {
                 let passages = self.passages.list(&place.workspace);
                 reply(
-                    [self.ask_about_quarantine(place, Question::Quarantine, peer).await?, passages].concat(),
+                    [self.ask_about_quarantine(place, || Question::Quarantine, peer).await?, passages]
+                        .concat(),
                 )
             }
             OperatorCall::Release { place, id } => {
                 let items = match self.passages.release(&place.workspace, &id)? {
                     Some(passage) => vec![passage],
-                    None => self.ask_about_quarantine(place, Question::Release(id), peer).await?,
+                    None => self.ask_about_quarantine(place, || Question::Release(id.clone()), peer).await?,
                 };
                 items
                     .iter()
@@ -157,6 +168,9 @@ impl Supervisor {
             }
             Call::Status => {
                 let policy = self.policy();
+                let complaint = self.policy.complaint().map(|complaint| {
+                    if peer.is_operator { complaint } else { policy_file::for_callers(policy.is_ok()) }
+                });
                 reply(Overview {
                     pid: std::process::id(),
                     version: format!("{} ({})", env!("CARGO_PKG_VERSION"), self.build),
@@ -164,7 +178,7 @@ impl Supervisor {
                     reduced: policy.as_ref().is_ok_and(|policy| policy.is_reduced),
                     uptime_secs: self.started.elapsed().as_secs(),
                     mode: policy.as_ref().ok().map(|policy| policy.mode),
-                    policy_error: policy.err().or_else(|| self.policy.complaint()).map(|error| error.0),
+                    policy_error: complaint.or(policy.err()).map(|error| error.0),
                     airgap: self.network.is_gapped(),
                     sessions: self.sessions.count(peer),
                     pending: self
@@ -176,28 +190,6 @@ impl Supervisor {
                     jobs: self.jobs.list(peer, false).len(),
                 })
             }
-        }
-    }
-
-    async fn ask_about_quarantine(
-        self: &Rc<Self>,
-        place: Place,
-        question: Question,
-        peer: &Peer,
-    ) -> Result<Vec<Quarantined>> {
-        admission::check_place(&place)?;
-        let policy = self.policy()?;
-        let (name, profile) = policy.profile(None)?;
-        // Under the service, the files are those of the user who works there.
-        let others = self.sessions.find(|key| key.uid != peer.uid && key.place.workspace == place.workspace);
-        let (key, owner) = others
-            .unwrap_or_else(|| (SessionKey { uid: peer.uid, place, profile: name.clone() }, peer.clone()));
-        let session = self
-            .session(&key, &owner, policy.profile(Some(&key.profile)).map_or(profile, |(_, own)| own))
-            .await?;
-        match session.ask(question).await? {
-            Answer::Quarantine(items) => Ok(items),
-            other => Err(Error(format!("the keeper answered {other:?}"))),
         }
     }
 

@@ -24,6 +24,7 @@ mod pipeline;
 mod policy;
 mod policy_file;
 mod preview;
+mod quarantine;
 mod record;
 mod relay;
 mod resume;
@@ -60,6 +61,7 @@ struct Supervisor {
     turns: resume::Turns,
     secrets: secrets::Secrets,
     passages: passages::Passages,
+    owners: quarantine::Owners,
     screener: screener::Screener,
     sessions: sessions::Sessions,
     gate: gate::Gate,

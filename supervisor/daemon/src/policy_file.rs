@@ -28,6 +28,16 @@ pub struct PolicyFile {
     complaint: RefCell<Option<Error>>,
 }
 
+fn consequence(has_old: bool) -> &'static str {
+    if has_old { "the last good policy stays in force" } else { "nothing runs" }
+}
+
+/// The complaint itself quotes the file, which is not a caller's to read.
+pub fn for_callers(has_old: bool) -> Error {
+    Error(format!("{}, as the service cannot use its policy file", consequence(has_old)))
+        .cure("An operator sees why with `execgate status`")
+}
+
 impl PolicyFile {
     pub fn new(path: PathBuf, system: bool) -> Self {
         Self { path, system, loaded: RefCell::default(), complaint: RefCell::default() }
@@ -85,14 +95,15 @@ impl PolicyFile {
     fn current(&self, record: impl FnOnce(&[u8]) -> Result<()>) -> Result<Rc<Policy>> {
         let loaded = self.load(record).inspect(|_| drop(self.complaint.take()));
         loaded.or_else(|error| {
-            let Some((_, old)) = self.loaded.borrow().clone().filter(|_| self.system) else {
+            if !self.system {
                 return Err(error);
-            };
-            let complaint = Error(format!("the last good policy stays in force: {error}"));
+            }
+            let old = self.loaded.borrow().clone().map(|(_, old)| old);
+            let complaint = Error(format!("{}: {error}", consequence(old.is_some())));
             if self.complaint.replace(Some(complaint.clone())).is_none_or(|said| said.0 != complaint.0) {
                 tracing::error!("{complaint}");
             }
-            Ok(old)
+            old.ok_or_else(|| for_callers(false))
         })
     }
 }
@@ -125,9 +136,9 @@ impl Supervisor {
         while hang_ups.recv().await.is_some() {
             self.policy.complaint.take();
             match self.policy() {
+                _ if self.policy.complaint().is_some() => {}
                 Err(error) => tracing::error!("{error}"),
-                Ok(_) if self.policy.complaint().is_none() => tracing::info!("the policy is in force"),
-                Ok(_) => {}
+                Ok(_) => tracing::info!("the policy is in force"),
             }
         }
     }

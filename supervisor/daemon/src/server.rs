@@ -35,6 +35,13 @@ pub struct Peer {
     pub pairing: Option<Rc<Pairing>>,
 }
 
+/// A user in whose name the supervisor acts while they are not calling.
+impl From<Credentials> for Peer {
+    fn from(Credentials { uid, gid, groups }: Credentials) -> Self {
+        Self { uid, gid, groups, pid: None, is_operator: false, pairing: None }
+    }
+}
+
 impl Peer {
     pub fn credentials(&self) -> Credentials {
         Credentials { uid: self.uid, gid: self.gid, groups: self.groups.clone() }

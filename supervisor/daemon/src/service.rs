@@ -77,9 +77,7 @@ impl Service {
         caller.uid == 0 || caller.gid == self.operators || caller.groups.contains(&self.operators)
     }
 
-    /// The sockets' folder stays root's. The service owns its state, and can read the policy but not change it.
-    pub fn make_folders(&self, layout: &Layout) -> Result<()> {
-        let set_mode = |path: &Path, mode| fs::set_permissions(path, Permissions::from_mode(mode));
+    pub fn make_folders(layout: &Layout) -> Result<()> {
         let make = || -> io::Result<()> {
             for folder in [&layout.config, &layout.state, &layout.run] {
                 DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
@@ -87,6 +85,16 @@ impl Service {
             if fs::symlink_metadata(&layout.run)?.uid() != 0 {
                 return Err(io::Error::other(format!("{} is not root's", layout.run.display())));
             }
+            Ok(())
+        };
+        make().step("make the service's folders")
+    }
+
+    /// The sockets' folder stays root's. The service owns its state, and can read the policy but not change it. The
+    /// caller holds the lock, so no other supervisor is still writing there.
+    pub fn claim_folders(&self, layout: &Layout) -> Result<()> {
+        let set_mode = |path: &Path, mode| fs::set_permissions(path, Permissions::from_mode(mode));
+        let claim = || -> io::Result<()> {
             set_mode(&layout.run, 0o711)?;
             // Only while root has the folder can nobody have planted a link in it.
             if fs::metadata(&layout.config)?.uid() == 0 {
@@ -95,14 +103,15 @@ impl Service {
                     set_mode(&layout.policy(), 0o640)?;
                 }
                 chown(&layout.config, None, Some(self.gid))?;
-                set_mode(&layout.config, 0o750)?;
+                // A policy that an editor saves by rename gets the folder's group.
+                set_mode(&layout.config, if layout.config == layout.state { 0o750 } else { 0o2750 })?;
             }
             if fs::metadata(&layout.state)?.uid() == 0 {
                 self.hand_over(layout)?;
             }
             set_mode(&layout.state, if layout.run.starts_with(&layout.state) { 0o711 } else { 0o700 })
         };
-        make().step("prepare the service's folders")
+        claim().step("prepare the service's folders")
     }
 
     /// A supervisor that ran as root has left its files. Each workspace's stay their caller's.

@@ -145,8 +145,7 @@ impl Sessions {
     pub fn find(&self, is_wanted: impl Fn(&SessionKey) -> bool) -> Option<(SessionKey, Peer)> {
         let open = self.open.borrow();
         let (key, session) = open.iter().find(|(key, _)| is_wanted(key))?;
-        let Credentials { uid, gid, groups } = session.footing.0.clone();
-        Some((key.clone(), Peer { uid, gid, groups, pid: None, is_operator: false, pairing: None }))
+        Some((key.clone(), session.footing.0.clone().into()))
     }
 
     /// Returns false if the launcher is gone, and `may_restart` is not set.
@@ -243,6 +242,10 @@ impl Sessions {
 }
 
 impl Supervisor {
+    pub fn serves(&self, uid: u32, policy: &Policy) -> bool {
+        self.service.is_none() || uid != 0 || policy.system.allow_root
+    }
+
     /// The session for `key`, started if need be, with its keeper told of `profile`.
     pub async fn session(
         self: &Rc<Self>,
@@ -251,7 +254,7 @@ impl Supervisor {
         profile: &Rc<Profile>,
     ) -> Result<Lease> {
         let policy = self.policy()?;
-        if self.service.is_some() && peer.uid == 0 && !policy.system.allow_root {
+        if !self.serves(peer.uid, &policy) {
             return Err(Error("the service runs nothing as root".into())
                 .cure("Ask as another user, or set `allow_root = true` under [system] in the policy"));
         }
@@ -364,6 +367,7 @@ impl Supervisor {
                 Notice::Quarantined(item) => {
                     self.record
                         .act(Kind::Quarantine, "quarantined", key.uid, item)
+                        .and(self.note_owner(&key, &session.footing.0))
                         .unwrap_or_else(|error| tracing::error!("{error}"));
                     continue;
                 }

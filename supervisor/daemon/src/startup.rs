@@ -66,8 +66,9 @@ fn leave_starter_behind(detached: bool) -> io::Result<()> {
 }
 
 fn run(layout: Layout, build: &'static str, detached: bool, service: Option<Service>) -> Result<()> {
-    service.map_or_else(|| make_folders(&layout), |service| service.make_folders(&layout))?;
+    service.map_or_else(|| make_folders(&layout), |_| Service::make_folders(&layout))?;
     let _lock = take_lock(&layout)?;
+    service.iter().try_for_each(|service| service.claim_folders(&layout))?;
     if detached {
         log_to(&layout.log()).step(format_args!("open {}", layout.log().display()))?;
     }
@@ -110,6 +111,7 @@ fn run(layout: Layout, build: &'static str, detached: bool, service: Option<Serv
             grants: grants::Grants::open(&layout.state, &keys)?,
             secrets: secrets::Secrets::open(&layout.state, &keys)?,
             passages: passages::Passages::open(&layout.state, &keys)?,
+            owners: crate::quarantine::Owners::open(&layout.state)?,
             pruning: Default::default(),
             turns: Default::default(),
             clients: crate::clients::Clients::open(&layout.state)?,

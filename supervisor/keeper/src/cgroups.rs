@@ -170,6 +170,9 @@ impl Cgroup {
         self.folders.insert(0, folder.clone());
         if unified {
             fs::write(folder.join("cgroup.subtree_control"), format!("+{}", controller.name()))?;
+        } else if controller == Controller::Memory {
+            // Cgroup v1 swaps by the setting of the group that is at its limit.
+            let _ = fs::write(folder.join("memory.swappiness"), "0");
         }
         let most = match controller {
             Controller::Memory => share.memory.0,

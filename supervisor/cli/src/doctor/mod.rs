@@ -24,7 +24,7 @@ fn finding(check: &'static str, result: Result<String>) -> Finding {
 
 /// Exits with 1 if a check fails.
 pub fn examine(client: &Client, Json { json }: Json) -> Result<u8> {
-    let overview: Result<Overview> = client.call(&Call::Status).and_then(|exchange| exchange.reply());
+    let overview: Result<Overview> = client.call_as_best(Call::Status).and_then(|exchange| exchange.reply());
     let own = overview.as_ref().ok();
     let trial = Trial::new(own.is_some_and(|own| own.reduced))?;
     // Under the service, an ordinary user may be allowed no jail of their own.

@@ -107,8 +107,9 @@ impl Keeper<'_> {
             .step("make a clean home")?;
         // The first scan runs while the new process builds its root.
         let (table, cgroup) = (self.table, self.cgroup);
-        let jail =
-            Jail::start(plan, table, &cgroup.entrances(), file_tools::perform, || drop(self.ensure_guard()))?;
+        let builtin =
+            if plan.is_reduced { crate::reduced::perform_file_command } else { file_tools::perform };
+        let jail = Jail::start(plan, table, &cgroup.entrances(), builtin, || drop(self.ensure_guard()))?;
         let id = self.jails.add(jail, !setup.rights.is_empty() || setup.is_preview, home);
         self.previews.extend(throwaway.map(|throwaway| Preview { jail: id, tag: None, throwaway }));
         Ok(id)

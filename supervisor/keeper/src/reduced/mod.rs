@@ -31,6 +31,13 @@ fn refusal(what: impl std::fmt::Display) -> Error {
     Error(format!("the reduced tier cannot {what}"))
 }
 
+/// The keeper sets a new file's mode, and with no capability it can see the descriptors only of a dumpable process.
+/// This copy of the jail's first process has closed all of that one's.
+pub fn perform_file_command(order: &[u8], places: &[CString]) -> i32 {
+    let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::Dumpable);
+    crate::file_tools::perform(order, places)
+}
+
 impl Reduced {
     /// Moves the keeper from its store into a folder of its own there.
     pub fn enter() -> Result<Self> {
