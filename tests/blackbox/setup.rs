@@ -67,7 +67,8 @@ fn token_in(world: &World, path: &str) -> String {
 
 #[test]
 fn setup_keeps_the_rest_of_a_file_and_undo_restores_every_byte() {
-    let savings: [fn(&str) -> String; 5] = [
+    let savings: [fn(&str) -> String; 6] = [
+        |text| text.replacen('\n', "\n  \n", 1),
         |text| text.into(),
         |text| text.replace('\n', "\r\n"),
         |text| text.replacen('\n', "\r\n", 1),
@@ -213,6 +214,7 @@ fn an_unusable_file_is_named_and_nothing_changes() {
         ),
         ("claude", CLAUDE_SETTINGS, b"\xff\xfe{\0}\0", "UTF-8"),
         ("codex", CODEX, b"a = 1\nkey = canary-secret", "line 2"),
+        ("codex", CODEX, b"a = 1\nkey =\xc2\xa0'canary-secret'", "U+00A0 stands for a plain space on line 2"),
         ("codex", CODEX, b"features = 1", "`features` is not a table"),
     ] {
         world.write(path, content);

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use similar::{Algorithm, DiffTag, capture_diff_slices};
+use similar::{Algorithm, DiffOp, DiffTag, capture_diff_slices};
 
 use crate::json::Json;
 use crate::toml::Toml;
@@ -54,7 +54,8 @@ impl Document {
         let (mark, original) =
             self.original.strip_prefix(BOM).map_or(("", &*self.original), |rest| (BOM, rest));
         let edited = self.tree.to_string();
-        let (old, new): (Vec<_>, Vec<_>) = (original.lines().collect(), edited.lines().collect());
+        let old: Vec<_> = original.lines().collect();
+        let new = with_blank_lines(&old, &edited.lines().collect::<Vec<_>>());
         let ending = |line: &str| if line.ends_with("\r\n") { "\r\n" } else { "\n" };
         let ended: Vec<_> =
             original.split_inclusive('\n').filter(|line| line.ends_with('\n')).map(ending).collect();
@@ -72,4 +73,13 @@ impl Document {
         }
         [mark].into_iter().chain(new.into_iter().zip(endings).flat_map(<[_; 2]>::from)).collect()
     }
+}
+
+/// `new`, with the blank lines that went by themselves: the JSON library drops those next to a brace.
+fn with_blank_lines<'a>(old: &[&'a str], new: &[&'a str]) -> Vec<&'a str> {
+    let lines = |step: DiffOp| match &old[step.old_range()] {
+        gone if step.tag() == DiffTag::Delete && gone.iter().all(|line| line.trim().is_empty()) => gone,
+        _ => &new[step.new_range()],
+    };
+    capture_diff_slices(Algorithm::Myers, old, new).into_iter().flat_map(lines).copied().collect()
 }

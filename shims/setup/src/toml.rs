@@ -11,8 +11,13 @@ impl Toml {
     /// The parser's own wording quotes the line, which may hold a secret.
     pub fn parse(text: &str) -> Result<Self, String> {
         text.parse().map(Self).map_err(|error: toml_edit::TomlError| {
-            let before = text.bytes().take(error.span().map_or(0, |span| span.start));
-            format!("{} on line {}", error.message(), before.filter(|byte| *byte == b'\n').count() + 1)
+            let (before, after) =
+                text.split_at(text.floor_char_boundary(error.span().map_or(0, |span| span.start)));
+            let cause = match after.chars().next().filter(|c| c.is_whitespace() && !c.is_ascii()) {
+                Some(space) => format!("U+{:04X} stands for a plain space", u32::from(space)),
+                None => error.message().into(),
+            };
+            format!("{cause} on line {}", before.matches('\n').count() + 1)
         })
     }
 

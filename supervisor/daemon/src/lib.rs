@@ -46,6 +46,8 @@ use execgate_protocol::Layout;
 use sandbox_profiles::channel::Channel;
 use tokio::sync::watch;
 
+pub use crate::policy::Policy;
+
 /// What every connection shares.
 struct Supervisor {
     layout: Layout,

@@ -127,7 +127,7 @@ pub fn verify_export(
         Ok(true)
     };
     next(&mut line)?;
-    let heading = serde_json::from_slice(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line));
+    let heading = parse(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line));
     let named = match heading {
         Ok(Heading { execgate_export: FORMAT, key }) => key,
         Ok(_) => return Err(io::Error::other("a newer execgate wrote it")),
@@ -145,21 +145,27 @@ pub fn verify_export(
         if !next(&mut line)? {
             break Err(walk.fault_in_next("the export ends here, without its signed head"));
         }
-        let extended = match serde_json::from_slice(&line) {
+        let extended = match parse(&line) {
             Ok(entry) => extend(&mut walk, &entry),
-            Err(error) => {
-                match serde_json::from_slice(&line).ok().and_then(|Ending { head }| head.parse().ok()) {
-                    Some(_) if next(&mut line)? => Err(walk.fault_in_next("a line follows the signed end")),
-                    Some(head) => break walk.end_at(&head),
-                    None => Err(walk.fault_in_next(format!("its line is malformed: {error}"))),
-                }
-            }
+            Err(error) => match parse(&line).ok().and_then(|Ending { head }| head.parse().ok()) {
+                Some(_) if next(&mut line)? => Err(walk.fault_in_next("a line follows the signed end")),
+                Some(head) => break walk.end_at(&head),
+                None => Err(walk.fault_in_next(format!("its line is malformed: {error}"))),
+            },
         };
         if extended.is_err() {
             break extended;
         }
     };
     Ok(walk.finish(walked))
+}
+
+/// serde would also take the fields as a list, which a reader that looks for them by name passes over.
+fn parse<'a, T: Deserialize<'a>>(line: &'a [u8]) -> serde_json::Result<T> {
+    match line.trim_ascii_start().first() {
+        Some(b'{') => serde_json::from_slice(line),
+        _ => Err(serde::de::Error::custom("it is not a JSON object")),
+    }
 }
 
 fn extend(walk: &mut Walk, line: &Line) -> Result<(), Fault> {

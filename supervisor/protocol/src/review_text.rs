@@ -53,13 +53,13 @@ impl Diff {
             return lines;
         }
 
-        let sum = |part: fn(&Change) -> u64| self.changes.iter().map(part).sum::<u64>();
+        let sum = |part: fn(&Change) -> u64| self.changes.iter().map(part).fold(0, u64::saturating_add);
         let mut totals = vec![
             counted(self.changes.len() as u64, "change"),
             format!("+{} -{}", sum(|it| it.added_lines), sum(|it| it.removed_lines)),
         ];
         let others = [
-            (self.folded.iter().map(|fold| fold.files).sum(), "folded file"),
+            (self.folded.iter().map(|fold| fold.files).fold(0, u64::saturating_add), "folded file"),
             (sum(|it| it.is_protected.into()), "protected file"),
             (sum(|it| it.conflict.is_some().into()), "conflict"),
         ];
@@ -142,7 +142,7 @@ impl Change {
     pub fn facts(&self) -> Vec<String> {
         use Node::{File, Folder, Link};
         let mut facts = Vec::new();
-        if self.added_lines + self.removed_lines > 0 {
+        if self.added_lines > 0 || self.removed_lines > 0 {
             facts.push(format!("+{} -{}", self.added_lines, self.removed_lines));
         }
         if let (true, Some(File { size, .. })) = (self.is_binary, self.new.as_ref().or(self.old.as_ref())) {
@@ -257,4 +257,26 @@ fn quoted(prefix: &str, name: &[u8]) -> String {
     };
     let quote = if name.iter().all(is_plain) { "" } else { "\"" };
     format!("{quote}{prefix}{}{quote}", name.iter().map(spell).collect::<String>())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn counts_too_large_to_add_are_still_shown() {
+        let most = u64::MAX;
+        let change = json!({
+            "path": "a", "kind": "changed", "is_binary": false, "is_protected": false,
+            "added_lines": most, "removed_lines": 1,
+        });
+        let fold = json!({"path": "b", "why": "git", "files": most, "bytes": 0});
+        let diff =
+            json!({"token": "", "changes": [change, change], "folded": [fold, fold], "can_undo": false});
+        let lines = serde_json::from_value::<Diff>(diff).unwrap().summary();
+        assert_eq!(lines[0].1, format!("changed  a  (+{most} -1)"));
+        assert_eq!(lines[4].1, format!("2 changes, +{most} -2, {most} folded files"));
+    }
 }

@@ -99,6 +99,17 @@ fn an_export_verifies_also_as_windows_saves_it_and_only_with_its_own_key() {
     );
 }
 
+#[test]
+fn an_entry_written_as_a_list_is_found() {
+    let as_list = |lines: &mut Vec<String>| {
+        let entry: Value = serde_json::from_str(&lines[9]).unwrap();
+        let names = "seq version time_ms kind subject hash signature digest salt payload".split(' ');
+        lines[9] = names.map(|name| entry[name].clone()).collect::<Value>().to_string();
+    };
+    let fault = fault(as_list).unwrap();
+    assert!(fault.seq == 9 && fault.what.contains("not a JSON object"), "{fault:?}");
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 48, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..ProptestConfig::default() })]
 
