@@ -28,6 +28,8 @@ pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
 }
 
 fn poll<T>(limit: Duration, mut probe: impl FnMut() -> Option<T>) -> Option<T> {
+    // For an emulated machine.
+    let limit = limit * std::env::var("SLOWDOWN").map_or(1, |times| times.parse().unwrap());
     let start = Instant::now();
     loop {
         let value = probe();

@@ -1,4 +1,4 @@
-//! The command line, defined once for the parser and the help.
+//! The command line, defined once for the parser, the help, the man pages and the completions.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -136,6 +136,8 @@ pub enum Action {
     Stop(Json),
     /// Try each layer for real, and say what to do about one that fails
     Doctor(Json),
+    /// Write the man pages, and completions for bash, zsh and fish
+    Manual(crate::manual::Options),
 }
 
 #[derive(Args, Clone, Copy)]

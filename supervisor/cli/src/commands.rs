@@ -62,7 +62,7 @@ pub fn perform(action: Action) -> Result<u8> {
         Action::Deny { id, reason, json } => {
             answered(&id, "denied", client.ask(&OperatorCall::Deny { id: id.clone(), reason })?, json)
         }
-        Action::Console | Action::Web(_) | Action::Mcp(_) | Action::Setup(_) => {
+        Action::Console | Action::Web(_) | Action::Mcp(_) | Action::Setup(_) | Action::Manual(_) => {
             Err(cannot("start execgated")(daemon_command("front")?.args(std::env::args_os().skip(1)).exec()))
         }
         Action::Shim { folder, name, ceiling, binary } => {

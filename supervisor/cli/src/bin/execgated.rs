@@ -15,6 +15,7 @@ enum Front {
     Web(execgate_web::Options),
     Mcp(execgate_mcp::Options),
     Setup(execgate_setup::Options),
+    Manual(execgate::manual::Options),
 }
 
 fn main() -> ExitCode {
@@ -24,6 +25,7 @@ fn main() -> ExitCode {
     let client = Client::find(BUILD);
     let result = match Front::parse_from(std::env::args_os().skip(1)) {
         Front::Console => return execgate_console::main(client),
+        Front::Manual(options) => execgate::manual::write(options),
         Front::Web(options) => client.and_then(|client| execgate_web::perform(client, options)),
         Front::Mcp(options) => client.and_then(|client| execgate_mcp::perform(client, options)),
         Front::Setup(options) => client.and_then(|client| execgate_setup::perform(client, options)),

@@ -52,11 +52,11 @@ pub fn all(trial: &Trial, gapped: Option<&Client>) -> Vec<Finding> {
     let mut findings = vec![
         finding("jail", Ok(enforced(&|name| name.ends_with("namespace") || name == REDUCED))),
         finding("files", holds("echo \"$(<../secret)\"", "the home folder is hidden")),
-        // Anyone may make this one device, a whiteout, so only Landlock refuses it.
+        // Landlock refuses a device first, with EACCES. Without it, the missing capability gives EPERM.
         finding(
             "landlock",
             holds(
-                &format!("mknod device c 0 0 && echo {CANARY}"),
+                &format!("[[ $(LC_ALL=C mknod device c 1 3 2>&1) == *denied* ]] || echo {CANARY}"),
                 &enforced(&|name| name.starts_with("landlock-")),
             ),
         ),
