@@ -31,6 +31,7 @@ mod resume;
 mod reviews;
 mod saved;
 mod screener;
+mod screening;
 mod secrets;
 mod server;
 mod service;

@@ -4,25 +4,24 @@ use std::rc::Rc;
 
 use execgate_keeper::{Answer, Question};
 use execgate_ledger::Kind;
-use execgate_protocol::{Checked, Class, Command, Mode, Outcome, Request, Status, Streams, escape};
-use execgate_screen::{Needs, Part, Script, apply_rules};
+use execgate_protocol::{Checked, Class, Outcome, Request, Status, Streams};
+use execgate_screen::apply_rules;
 use sandbox_profiles::{Error, Result};
 
 use crate::Supervisor;
-use crate::admission::{Case, mode_for, size_of_source};
+use crate::admission::{Case, mode_for};
 use crate::connection::Connection;
 use crate::decision::{Decision, Grounds};
 use crate::execution::Execution;
 use crate::gate::{Held, Waited};
 use crate::record::Ticket;
+use crate::screening::texts;
 use crate::server::Peer;
 use crate::sessions::{Lease, Session};
 
-/// The family of the file tools' changes. No program can have this name.
-const FILE_EDITS: &str = "(file edits)";
 /// How much of each text of a refused request is recorded.
 const MAX_REFUSED: usize = 1024;
-const MAX_CAUSES: usize = 12;
+const MAX_WORDS_REFUSED: usize = 12;
 
 impl Supervisor {
     /// Follows a request, and records it even if it fails before it has a verdict.
@@ -35,7 +34,8 @@ impl Supervisor {
         peer: &Peer,
     ) -> Result<Outcome> {
         let start = |text: &[u8]| String::from_utf8_lossy(&text[..text.len().min(MAX_REFUSED)]).into_owned();
-        let words: Vec<_> = request.command.texts().take(MAX_CAUSES).map(|text| start(&text.0)).collect();
+        let words: Vec<_> =
+            request.command.texts().take(MAX_WORDS_REFUSED).map(|text| start(&text.0)).collect();
         let [name, workspace] =
             [peer.client(&request.place.client), &request.place.workspace].map(|text| start(text.as_bytes()));
         self.run(request, streams, yes, client, peer).await.inspect_err(|error| {
@@ -100,56 +100,6 @@ impl Supervisor {
             because,
             decision: decision.into(),
         })
-    }
-
-    /// The worker's verdict, checked against the file system by the keeper, under the operator's rules.
-    async fn screen(&self, case: &mut Case, session: &Session, may_ask: bool) -> Result<()> {
-        let script = case.script();
-        let turn = session.screening.lock().await;
-        let screened =
-            self.screener.screen(&script, size_of_source(&case.request.command), case.peer.uid).await;
-        drop(turn);
-        case.verdict = screened.map_err(|refusal| Error(refusal.to_string()))?;
-        if let Command::File(file) = &case.request.command {
-            case.verdict.needs.programs.clear();
-            let is_plain_change = |part: &&mut Part| file.is_change() && part.findings.is_empty();
-            case.verdict
-                .parts
-                .iter_mut()
-                .filter(is_plain_change)
-                .for_each(|part| part.family = Some(FILE_EDITS.into()));
-        }
-        let needs = std::mem::take(&mut case.verdict.needs);
-        // In a request that acts anyway, the reads matter only to whether it asks.
-        let matters = case.class() == Class::Read || (may_ask && case.mode == Mode::Ask);
-        let mut doubt = case
-            .request
-            .command
-            .texts()
-            .any(|text| str::from_utf8(&text.0).is_err())
-            .then(|| "it is not UTF-8".to_owned());
-        if matters && doubt.is_none() && needs != Needs::default() {
-            let setup = execgate_keeper::Setup {
-                view: true,
-                rights: Default::default(),
-                has_standing_door: false,
-                ..case.setup()
-            };
-            let answer =
-                session.ask(Question::IsPlain { needs, setup, cwd: case.request.cwd.clone() }).await?;
-            let Answer::Doubt(found) = answer else {
-                return Err(Error(format!("the keeper answered {answer:?}")));
-            };
-            (doubt, case.is_planned) = (found, true);
-        }
-        case.verdict.parts.extend(doubt.map(|doubt| Part::new(&doubt, Class::Act)));
-        case.screened = case.verdict.clone();
-        self.apply_rules(case, &script)
-    }
-
-    fn apply_rules(&self, case: &mut Case, script: &Script) -> Result<()> {
-        apply_rules(&mut case.verdict, &self.policy()?.rules, &script.source);
-        Ok(())
     }
 
     async fn decide(&self, case: &mut Case, session: &Session, yes: bool) -> Result<Decision> {
@@ -287,20 +237,6 @@ pub fn grounds<'a>(case: &'a Case, families: &'a [String]) -> Grounds<'a> {
         asks_for_rights: !case.request.rights.is_empty(),
         families,
     }
-}
-
-/// The first few distinct texts of `parts`.
-pub fn texts<'a>(parts: impl Iterator<Item = &'a Part>) -> Vec<String> {
-    let mut texts = Vec::new();
-    for text in parts.map(|part| escape::start_of(&part.text, 1000)) {
-        if texts.len() == MAX_CAUSES {
-            break;
-        }
-        if !texts.contains(&text) {
-            texts.push(text);
-        }
-    }
-    texts
 }
 
 async fn digests(case: &Case, session: &Session) -> Result<Vec<String>> {

@@ -1,32 +1,28 @@
 //! Requests that wait for the operator. An answer is for one request, is used once, and expires.
 
+mod card;
+mod queue;
+
 use std::cell::{Cell, RefCell};
-use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::time::Duration;
 
 use execgate_ledger::Kind;
-use execgate_protocol::{
-    Always, Card, Event, GrantInfo, GrantKind, Outcome, Preview, Queued, Status, escape, now_ms,
-};
+use execgate_protocol::{Always, Card, Event, GrantInfo, GrantKind, Outcome, Preview, Status, now_ms};
 use sandbox_profiles::{Error, Result};
 use serde_json::json;
 use tokio::sync::watch;
 
+pub use self::card::bound_files;
+pub use self::queue::Gate;
 use crate::admission::Case;
 use crate::connection::Connection;
-use crate::pipeline::{grounds, texts};
+use crate::pipeline::grounds;
 use crate::policy::Policy;
 use crate::record::Ticket;
 use crate::server::Peer;
-use crate::sessions::{Lease, SessionKey};
+use crate::sessions::Lease;
 use crate::{Supervisor, grants};
-
-/// How many cards one session, one client in one workspace, and one client may have. Nobody else's count.
-const MAX_CARDS: [(usize, &str); 3] = [(64, "session"), (128, "workspace"), (512, "client")];
-
-/// A card keeps its session open, and one client must not use those up.
-const MAX_WAITING_SESSIONS: usize = 32;
 
 #[derive(Clone)]
 enum State {
@@ -78,87 +74,6 @@ pub enum Waited {
     Over(Outcome),
 }
 
-/// In order of arrival.
-#[derive(Default)]
-pub struct Gate(RefCell<Vec<Rc<Held>>>);
-
-impl Gate {
-    pub fn len(&self) -> usize {
-        self.0.borrow().len()
-    }
-
-    pub fn ids(&self, wanted: impl Fn(&Held) -> bool) -> Vec<String> {
-        self.0.borrow().iter().filter(|held| wanted(held)).map(|held| held.ticket.id.clone()).collect()
-    }
-
-    pub fn get(&self, id: &str) -> Option<Rc<Held>> {
-        self.0.borrow().iter().find(|held| held.ticket.id == id).cloned()
-    }
-
-    fn remove(&self, id: &str) -> Option<Rc<Held>> {
-        self.0.borrow_mut().extract_if(.., |held| held.ticket.id == id).next()
-    }
-
-    /// The unanswered cards. Clients and workspaces take turns, so that a flood from one buries no other's.
-    pub fn waiting(&self) -> Vec<Rc<Held>> {
-        let (all, mut turns) = (self.0.borrow(), HashMap::new());
-        let mut waiting: Vec<_> = all
-            .iter()
-            .filter(|held| held.is_waiting())
-            .map(|held| {
-                let SessionKey { uid, place, .. } = &held.case.key;
-                (
-                    *turns
-                        .entry((uid, &place.client, &place.workspace, &place.session))
-                        .and_modify(|turn| *turn += 1)
-                        .or_insert(0),
-                    held.clone(),
-                )
-            })
-            .collect();
-        waiting.sort_by_key(|(turn, _)| *turn);
-        waiting.into_iter().map(|(_, held)| held).collect()
-    }
-
-    pub fn queue(&self) -> Vec<Queued> {
-        let row = |held: Rc<Held>| Queued {
-            id: held.card.id.clone(),
-            class: held.card.class,
-            is_previewed: held.preview.borrow().is_some(),
-            command: escape::start_of(&held.card.command, 200),
-        };
-        self.waiting().into_iter().map(row).collect()
-    }
-
-    fn check_room(&self, key: &SessionKey) -> Result<()> {
-        let (mut counts, mut sessions) = ([0; 3], HashSet::from([key.clone()]));
-        for other in self.0.borrow().iter().map(|held| &held.case.key) {
-            let client = other.uid == key.uid && other.place.client == key.place.client;
-            sessions.extend(client.then(|| other.clone()));
-            let workspace = client && other.place.workspace == key.place.workspace;
-            for (count, is_shared) in counts.iter_mut().zip([
-                workspace && other.place.session == key.place.session,
-                workspace,
-                client,
-            ]) {
-                *count += usize::from(is_shared);
-            }
-        }
-        if sessions.len() > MAX_WAITING_SESSIONS {
-            let error =
-                Error(format!("this client has requests waiting in {MAX_WAITING_SESSIONS} sessions already"));
-            return Err(error.cure("Have those answered first"));
-        }
-        match counts.into_iter().zip(MAX_CARDS).find(|(count, (most, _))| count >= most) {
-            Some((_, (most, whose))) => {
-                Err(Error(format!("this {whose} has {most} requests waiting already"))
-                    .cure("Have those answered first"))
-            }
-            None => Ok(()),
-        }
-    }
-}
-
 impl Supervisor {
     /// Records the request and puts its card up.
     pub fn hold(self: &Rc<Self>, case: Case, session: Lease, policy: &Policy) -> Result<Rc<Held>> {
@@ -189,47 +104,10 @@ impl Supervisor {
         let is_connection = session.is_none();
         let granted = self.grants.families(&case.key);
         let grounds = grounds(&case, &granted);
-        let (request, families) = (&case.request, grounds.families_on_offer());
-        let mut card = Card {
-            id: ticket.id.clone(),
-            command: request.command.shown(),
-            language: request.command.language().into(),
-            cwd: request.cwd.clone(),
-            workspace: request.place.workspace.clone(),
-            client: request.place.client.clone(),
-            uid: case.peer.uid,
-            session: request.place.session.clone(),
-            profile: case.key.profile.clone(),
-            manner: [
-                (case.on_copy, "on the session's copy of the workspace"),
-                (case.is_reduced, "in the reduced tier"),
-                (request.background, "in the background"),
-                (request.terminal.is_some(), "on a terminal"),
-                (request.timeout_ms.is_none(), "with no time limit"),
-                (case.has_stdin && !grounds.is_understood(), "with input that is not shown here"),
-            ]
-            .into_iter()
-            .filter(|(holds, _)| *holds)
-            .map(|(_, words)| words.to_owned())
-            .collect(),
-            class: case.class(),
-            labels: case.verdict.labels(),
-            findings: case.verdict.findings(),
-            because: texts(grounds.causes()),
-            rights: request.rights.clone(),
-            script_files: bound_files(&case),
-            expires_ms: now_ms() + policy.card_expiry.as_millis() as u64,
-            exact: grounds
-                .admits_exact_grant()
-                .then(|| grants::word_exact(&case, "this very command", "this folder")),
-            family: families.as_deref().map(|families| grants::word_families(families, "this workspace")),
-            preview: None,
-        };
-        if is_connection {
-            card.manner = vec!["already, and a connection waits for the answer".into()];
-            (card.because, card.findings, card.script_files) = Default::default();
-            (card.exact, card.family) = (Some(grants::word_hosts(&case, "this workspace")), None);
-        }
+        let families = grounds.families_on_offer();
+        let expires_ms = now_ms() + policy.card_expiry.as_millis() as u64;
+        let card = card::for_request(&ticket.id, &case, &grounds, expires_ms);
+        let card = if is_connection { card::for_connection(card, &case) } else { card };
         self.notifier.announce(&policy.notify, &card);
         let held = Rc::new(Held {
             expires_ms: Cell::new(card.expires_ms),
@@ -245,7 +123,7 @@ impl Supervisor {
             card,
             families,
         });
-        self.gate.0.borrow_mut().push(held.clone());
+        self.gate.add(held.clone());
         self.changed.send_replace(());
         tokio::task::spawn_local(self.clone().expire(held.ticket.id.clone(), held.state.subscribe()));
         held
@@ -379,10 +257,4 @@ impl Supervisor {
             }
         })
     }
-}
-
-/// The script files that exist, and so show on the card.
-pub fn bound_files(case: &Case) -> Vec<String> {
-    let files = case.verdict.script_files.iter().zip(case.digests.iter().skip(1));
-    files.filter(|(_, digest)| *digest != "absent").map(|(file, _)| file.clone()).collect()
 }
