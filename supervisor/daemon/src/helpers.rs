@@ -8,41 +8,41 @@ use sandbox_profiles::channel::Channel;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::Interest;
-use tokio::net::UnixStream;
+use tokio::io::unix::AsyncFd;
 use tokio::process::{Child, Command};
 
 /// A channel that waits without blocking the thread.
-pub struct Link {
-    channel: Channel,
-    /// The same socket, as tokio watches it.
-    readiness: UnixStream,
-}
+///
+/// It is watched for input alone: the kernel announces room each time that the other end reads, which would wake the
+/// supervisor for nothing in the middle of every request.
+pub struct Link(AsyncFd<Channel>);
 
 impl Link {
     /// The supervisor's end, and the other.
     pub fn pair() -> io::Result<(Self, Channel)> {
         let (near, far) = Channel::pair()?;
         rustix::io::ioctl_fionbio(&near, true)?;
-        let readiness = UnixStream::from_std(near.as_fd().try_clone_to_owned()?.into())?;
-        Ok((Self { channel: near, readiness }, far))
+        Ok((Self(AsyncFd::with_interest(near, Interest::READABLE)?), far))
     }
 
     pub async fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
-        match self.channel.send(message, descriptors) {
+        let channel = self.0.get_ref();
+        match channel.send(message, descriptors) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                self.readiness.async_io(Interest::WRITABLE, || self.channel.send(message, descriptors)).await
+                let room = AsyncFd::with_interest(channel.as_fd().try_clone_to_owned()?, Interest::WRITABLE)?;
+                room.async_io(Interest::WRITABLE, |_| channel.send(message, descriptors)).await
             }
             sent => sent,
         }
     }
 
     pub async fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
-        self.readiness.async_io(Interest::READABLE, || self.channel.receive()).await
+        self.0.async_io(Interest::READABLE, Channel::receive).await
     }
 
     /// Tells the other end that nothing more will come.
     pub fn hang_up(&self) {
-        let _ = rustix::net::shutdown(&self.channel, rustix::net::Shutdown::Write);
+        let _ = rustix::net::shutdown(&self.0, rustix::net::Shutdown::Write);
     }
 }
 
