@@ -8,41 +8,50 @@ use sandbox_profiles::channel::Channel;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
+use tokio::net::UnixStream;
+use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
 
 /// A channel that waits without blocking the thread.
-///
-/// It is watched for input alone: the kernel announces room each time that the other end reads, which would wake the
-/// supervisor for nothing in the middle of every request.
-pub struct Link(AsyncFd<Channel>);
+pub struct Link {
+    channel: Channel,
+    /// The same socket, which tokio takes for a pipe and so watches for input alone. The kernel announces room each
+    /// time that the other end reads, which would wake the supervisor for nothing in the middle of every request.
+    input: pipe::Receiver,
+}
 
 impl Link {
     /// The supervisor's end, and the other.
     pub fn pair() -> io::Result<(Self, Channel)> {
         let (near, far) = Channel::pair()?;
         rustix::io::ioctl_fionbio(&near, true)?;
-        Ok((Self(AsyncFd::with_interest(near, Interest::READABLE)?), far))
+        let input = pipe::Receiver::from_owned_fd_unchecked(near.as_fd().try_clone_to_owned()?)?;
+        Ok((Self { channel: near, input }, far))
     }
 
     pub async fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
-        let channel = self.0.get_ref();
-        match channel.send(message, descriptors) {
+        match self.channel.send(message, descriptors) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                let room = AsyncFd::with_interest(channel.as_fd().try_clone_to_owned()?, Interest::WRITABLE)?;
-                room.async_io(Interest::WRITABLE, |_| channel.send(message, descriptors)).await
+                let room = UnixStream::from_std(self.channel.as_fd().try_clone_to_owned()?.into())?;
+                room.async_io(Interest::WRITABLE, || self.channel.send(message, descriptors)).await
             }
             sent => sent,
         }
     }
 
     pub async fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
-        self.0.async_io(Interest::READABLE, Channel::receive).await
+        loop {
+            self.input.readable().await?;
+            match self.input.try_io(|| self.channel.receive()) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                received => return received,
+            }
+        }
     }
 
     /// Tells the other end that nothing more will come.
     pub fn hang_up(&self) {
-        let _ = rustix::net::shutdown(&self.0, rustix::net::Shutdown::Write);
+        let _ = rustix::net::shutdown(&self.channel, rustix::net::Shutdown::Write);
     }
 }
 
