@@ -5,8 +5,19 @@ use serde_json::json;
 
 use crate::family::Process;
 use crate::process::wait_until;
-use crate::requests::{assert_contains, assert_fields, text};
+use crate::requests::{AWAIT_RELEASE, assert_contains, assert_fields, text};
 use crate::world::World;
+
+/// Under the air-gap, whatever the supervisor starts inherits its filter.
+fn with_and_without_the_gap(test: impl Fn(&World, bool)) {
+    for is_gapped in [false, true] {
+        World::for_each_user(|world| {
+            println!("air-gap: {is_gapped}");
+            world.policy(&format!("airgap = {is_gapped}"));
+            test(world, is_gapped);
+        });
+    }
+}
 
 #[test]
 fn killing_the_supervisor_ends_every_job_and_leaves_unknown() {
@@ -38,10 +49,11 @@ fn killing_the_supervisor_ends_every_job_and_leaves_unknown() {
 
 #[test]
 fn a_dead_screen_worker_is_replaced() {
-    let world = World::for_current_user();
-    world.call(&["run", "-c", "ls"]).succeeded();
-    world.helper("screen").kill();
-    assert_fields(&world.unanswered(&[], "ls"), json!({"status": "exited", "class": "read"}));
+    with_and_without_the_gap(|world, _| {
+        world.call(&["run", "-c", "ls"]).succeeded();
+        world.helper("screen").kill();
+        assert_fields(&world.unanswered(&[], "ls"), json!({"status": "exited", "class": "read"}));
+    });
 }
 
 #[test]
@@ -84,6 +96,7 @@ fn a_screen_worker_that_crashes_on_a_script_makes_it_ask() {
     world.status();
     worker.kill();
     assert_fields(&client.finish().json(), json!({"status": "needs_approval", "labels": ["unparsed"]}));
+    assert_eq!(world.unanswered(&[], "ls")["status"], "exited");
 }
 
 #[test]
@@ -99,9 +112,54 @@ fn a_dead_launcher_is_replaced() {
     });
 }
 
+#[test]
+fn a_running_request_outlives_the_launcher() {
+    with_and_without_the_gap(|world, is_gapped| {
+        let client = world.start_request(&[], &format!("{AWAIT_RELEASE}; echo done"));
+        let supervisor = world.supervisor();
+        world.helper("launcher").kill();
+        world.release();
+        assert_fields(&client.finish().json(), json!({"status": "exited", "stdout": "done\n"}));
+        if is_gapped {
+            let refusal = world.jail_with(&["--session", "new"], "touch ran").exited(125).stderr;
+            assert_contains(&refusal, "the launcher was killed");
+            assert!(!world.has("ran"));
+        }
+        world.jail_with(&["--session", "new"], "true").succeeded();
+        assert_eq!(world.supervisor() != supervisor, is_gapped);
+    });
+}
+
+/// Kills a process that holds a request which it has yet to start.
+fn lose_before_the_start(victim: fn(&World) -> Process, session: &str) {
+    let world = &World::for_current_user();
+    world.policy("mode = 'auto'");
+    world.jail("touch first").succeeded();
+    let (victim, mut wire) = (victim(world), world.wire());
+    victim.signal(Signal::STOP);
+    wire.request["place"]["client"] = "cli".into();
+    wire.request["place"]["session"] = session.into();
+    wire.begin(json!({"shell": "echo ran >> runs"}), json!({}));
+    world.status();
+    victim.kill();
+    // A request that had not reached it yet goes to its successor.
+    let first = wire.finish();
+    let has_run = first["status"] == "exited";
+    assert!(has_run || first.to_string().contains("killed"), "{first}");
+    assert_eq!(wire.shell("echo ran >> runs")["exit_code"], 0);
+    assert_eq!(world.read("runs").unwrap().lines().count(), 1 + usize::from(has_run));
+}
+
+#[test]
+fn a_request_that_was_about_to_start_fails_clearly_or_runs_once() {
+    lose_before_the_start(|world| world.helper("launcher"), "new");
+    lose_before_the_start(|world| world.helper("launcher").only_child(), "default");
+    lose_before_the_start(|world| world.helper("launcher").only_child().only_child(), "default");
+}
+
 /// Kills one of a session's processes under a running request.
 fn lose(victim: fn(&World) -> Process) {
-    World::for_each_user(|world| {
+    with_and_without_the_gap(|world, _| {
         let client = world.start_request(&[], &world.sleeper("request"));
         let (sleeper, victim) = (world.await_sleeper("request"), victim(world));
         world.start_job(&["--session", "other"], &world.sleeper("bystander"));

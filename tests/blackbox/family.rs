@@ -11,7 +11,7 @@ use crate::world::World;
 pub struct Process(pub u32);
 
 impl Process {
-    fn all() -> impl Iterator<Item = Self> {
+    pub fn all() -> impl Iterator<Item = Self> {
         fs::read_dir("/proc")
             .unwrap()
             .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
@@ -108,6 +108,16 @@ impl World {
             server.stderr().contains("listening")
         });
         server
+    }
+
+    /// Serves in a user namespace that allows so many inotify instances. The machine's own limit stays as it is.
+    #[track_caller]
+    pub fn serve_with_inotify(&self, instances: usize) -> Running {
+        let script = format!(
+            "echo {instances} > /proc/sys/user/max_inotify_instances && exec {:?} serve",
+            self.binary()
+        );
+        self.serve(self.command("unshare").args(["--map-root-user", "bash", "-c", &script]))
     }
 
     /// A shell command that sleeps under a name which [`World::sleeping`] finds.

@@ -172,13 +172,15 @@ fn temporary_folder(prefix: &str, mode: u32) -> TempDir {
 }
 
 /// The two binaries in a folder that every user can reach, which the checkout may not be. Worlds
-/// share it, and the last one removes it.
+/// share it, and the last one removes it. `BINARIES` names a folder with another build.
 fn binaries() -> Arc<TempDir> {
     static SHARED: Mutex<Weak<TempDir>> = Mutex::new(Weak::new());
     let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
     shared.upgrade().unwrap_or_else(|| {
         let folder = Arc::new(temporary_folder("execgate-bin-", 0o755));
-        for built in [env!("CARGO_BIN_EXE_execgate"), env!("CARGO_BIN_EXE_execgated")].map(Path::new) {
+        let cargos = Path::new(env!("CARGO_BIN_EXE_execgate")).with_file_name("");
+        let source = std::env::var_os("BINARIES").map_or(cargos, PathBuf::from);
+        for built in &["execgate", "execgated"].map(|name| source.join(name)) {
             let copy = folder.path().join(built.file_name().unwrap());
             let anyone_may_run = built.metadata().unwrap().mode() & 0o005 == 0o005;
             if !anyone_may_run || fs::hard_link(built, &copy).is_err() {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use execgate_protocol::{Command, LOOKUP_VARIABLES, Place, Request, Text};
 use rustix::fs::Mode as Permissions;
@@ -30,6 +30,10 @@ pub fn locate(workspace: Option<&Path>, client: &str, session: &str) -> Result<(
     let workspace = match workspace {
         Some(folder) => match folder.canonicalize() {
             Ok(real) if real.is_dir() => real,
+            // An operator names a caller's project from outside. Only a keeper enters it, as that caller.
+            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied && is_direct(folder) => {
+                folder.components().collect()
+            }
             other => {
                 return Err(cannot(format_args!("use the workspace {}", folder.display()))(
                     other.err().unwrap_or(std::io::ErrorKind::NotADirectory.into()),
@@ -41,6 +45,10 @@ pub fn locate(workspace: Option<&Path>, client: &str, session: &str) -> Result<(
     let cwd = if cwd.starts_with(&workspace) { cwd } else { workspace.clone() };
     let (workspace, home) = (text_of(workspace)?, text_of(home)?);
     Ok((Place { client: client.into(), session: session.into(), workspace, home }, text_of(cwd)?))
+}
+
+fn is_direct(path: &Path) -> bool {
+    path.is_absolute() && path.components().all(|part| part != Component::ParentDir)
 }
 
 /// A repository of dotfiles at the home folder, or above it, is not a project.

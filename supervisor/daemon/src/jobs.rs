@@ -13,7 +13,7 @@ use crate::execution::Execution;
 use crate::server::Peer;
 use crate::sessions::Lease;
 
-/// How many ended jobs keep their log.
+/// How many of each user's ended jobs keep their log.
 const REMEMBERED: usize = 32;
 
 pub struct RunningJob {
@@ -88,8 +88,9 @@ impl Jobs {
             kill_order: Notify::new(),
         });
         let mut all = self.0.borrow_mut();
-        let surplus = all.iter().filter(|job| !job.is_running()).count().saturating_sub(REMEMBERED);
-        all.extract_if(.., |job| !job.is_running()).take(surplus).for_each(drop);
+        let is_past = |other: &RunningJob| other.uid == job.uid && !other.is_running();
+        let surplus = all.iter().filter(|other| is_past(other)).count().saturating_sub(REMEMBERED);
+        all.extract_if(.., |other| is_past(other)).take(surplus).for_each(drop);
         all.push(job.clone());
         job
     }

@@ -16,7 +16,7 @@ use crate::saved::{self, Sealed};
 use crate::sessions::SessionKey;
 
 const FORMAT: u32 = 1;
-/// Beyond this, the oldest is left to the ledger alone.
+/// For each user. Beyond this, the oldest is left to the ledger alone.
 const MAX_HELD: usize = 256;
 
 #[derive(Serialize, Deserialize)]
@@ -25,6 +25,8 @@ struct Held {
     item: Quarantined,
     workspace: String,
     is_released: bool,
+    /// Whose command printed it. One that an older file leaves without counts as everyone's.
+    uid: Option<u32>,
 }
 
 pub struct Passages {
@@ -80,9 +82,10 @@ impl Supervisor {
             stored_at: self.passages.file.path.display().to_string(),
         };
         self.record.act(Kind::Quarantine, "quarantined", key.uid, &item)?;
-        let surplus = (all.len() + 1).saturating_sub(MAX_HELD);
-        all.drain(..surplus);
-        all.push(Held { item, workspace, is_released: false });
+        let is_own = |held: &Held| held.uid.is_none_or(|uid| uid == key.uid);
+        let surplus = (all.iter().filter(|held| is_own(held)).count() + 1).saturating_sub(MAX_HELD);
+        all.extract_if(.., |held| is_own(held)).take(surplus).for_each(drop);
+        all.push(Held { item, workspace, is_released: false, uid: Some(key.uid) });
         self.passages.file.write(&*all)
     }
 }

@@ -7,16 +7,16 @@ use std::os::unix::fs::MetadataExt;
 use serde_json::{Value, json};
 
 use super::{ALICE, Site};
-use crate::process::Launch;
+use crate::filtering::ORDER;
+use crate::process::{Launch, wait_until};
 use crate::requests::{assert_contains, assert_fields, assert_lacks, text};
 use crate::secrets::VALUE;
 use crate::sockets::set_mode;
 
-/// Lets the operator name Alice's workspace, but not enter it.
+/// Only Alice may enter the folder above her home.
 fn name_workspace(site: &Site) -> String {
-    set_mode(site.alice.home.parent().unwrap(), 0o711);
-    set_mode(&site.alice.workspace, 0o700);
-    format!("--workspace={}", site.alice.workspace.display())
+    site.operator.command("stat").arg(&site.alice.workspace).finish().exited(1);
+    format!("--workspace={}/", site.alice.workspace.display())
 }
 
 #[test]
@@ -25,6 +25,9 @@ fn an_operator_applies_and_undoes_a_callers_changes_as_that_caller() {
     let workspace = name_workspace(&site);
     site.alice.call(&["run", "-c", "echo new > f"]).succeeded();
     site.alice.call(&["apply"]).exited(125);
+    assert_contains(&site.bob.call(&["run", &workspace, "-c", "ls"]).exited(125).stderr, "workspace");
+    let roundabout = format!("{workspace}../project");
+    assert_contains(&site.operator.call(&["diff", &roundabout]).exited(125).stderr, "Permission denied");
     site.stop();
     site.start();
     assert_contains(&site.operator.call(&["diff", &workspace]).succeeded().stdout, "+new");
@@ -48,6 +51,8 @@ fn an_operator_releases_a_callers_file_also_after_its_session() {
     site.start();
 
     // Another caller's session of that name does not stand in for hers.
+    set_mode(site.alice.home.parent().unwrap(), 0o711);
+    set_mode(&site.alice.workspace, 0o700);
     site.bob.call(&["run", &workspace, "-c", "true"]);
     let [item] = &site.root.list(&list)[..] else { panic!("one file is in quarantine") };
     let release = ["quarantine", "release", text(&item["id"]), &workspace];
@@ -133,4 +138,32 @@ fn a_callers_shim_runs_in_the_policys_mode_unless_an_operator_pairs_it() {
     bash().finish().succeeded();
     operator.call(&["clients", "revoke", "hers"]).succeeded();
     bash().finish().exited(125);
+}
+
+#[test]
+fn one_callers_jobs_and_passages_do_not_push_out_anothers() {
+    let Some(site) = Site::serving("mode = 'auto'\noutput.orders = 'hold'") else { return };
+    let (mut held, mut jobs) = (Vec::new(), Vec::new());
+    for (caller, passages, runs) in [(&site.alice, 1, 1), (&site.bob, 260, 36)] {
+        // A shim's output is filtered for an assistant.
+        caller.call(&["shim", caller.outside.to_str().unwrap()]).succeeded();
+        for first in (0..passages).step_by(10) {
+            let orders: String =
+                (first..passages.min(first + 10)).map(|n| format!("{n}: {ORDER}\n\n")).collect();
+            caller.write("f", orders);
+            let shown = caller.command(caller.outside.join("bash")).args(["-c", "cat f"]).finish();
+            assert_contains(&shown.stdout, "held in quarantine");
+        }
+        for _ in 0..runs {
+            caller.call(&["run", "--background", "-c", "true"]).succeeded();
+            wait_until("the job to end", || caller.list(&["jobs", "list"]).is_empty());
+        }
+    }
+    for caller in [&site.alice, &site.bob] {
+        let workspace = format!("--workspace={}", caller.workspace.display());
+        held.push(site.operator.list(&["quarantine", "list", &workspace]).len());
+        jobs.push(caller.list(&["jobs", "list", "--all"]).len());
+    }
+    // The last job was still running when the older ones were counted.
+    assert_eq!((held, jobs), (vec![1, 256], vec![1, 33]));
 }

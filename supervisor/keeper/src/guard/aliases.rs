@@ -54,12 +54,14 @@ impl Guard {
         {
             return;
         }
-        let mut names = Vec::new();
-        for (folder, handle) in
-            self.tree.folders().filter_map(|folder| Some((folder, tree::open_folder(folder).ok()?)))
-        {
-            tree::list(&handle, |entry| {
-                names.extend((entry.inode == file.identity.inode).then(|| folder.join(entry.name)))
+        let (mut names, mut folders) = (Vec::new(), self.rules.project.clone());
+        while let Some(folder) = folders.pop() {
+            let Ok(handle) = tree::open_folder(&folder) else { continue };
+            tree::list(&handle, |entry| match entry.kind {
+                FileType::Directory => {
+                    folders.extend(Some(folder.join(entry.name)).filter(|inner| !self.rules.is_sealed(inner)))
+                }
+                _ => names.extend((entry.inode == file.identity.inode).then(|| folder.join(entry.name))),
             });
         }
         for name in

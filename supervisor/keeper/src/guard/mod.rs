@@ -10,11 +10,12 @@ mod protected;
 pub mod quarantine;
 mod rules;
 mod tree;
+mod unwatched;
 mod vacated;
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -66,10 +67,10 @@ pub struct Guard {
 
 impl Guard {
     /// Takes all that is there to be the host's.
-    pub fn new(rules: Rules) -> Result<Self> {
+    pub fn new(rules: Rules) -> Self {
         let mut guard = Self {
             rules,
-            tree: Tree::new()?,
+            tree: Tree::default(),
             covers: Covers::default(),
             hidden: Default::default(),
             records: Default::default(),
@@ -84,9 +85,15 @@ impl Guard {
             restored: Vec::new(),
             fault: None,
         };
+        guard.tree.try_listening();
         guard.scan_all(THE_HOSTS);
         guard.finish_adoptions();
-        Ok(guard)
+        guard
+    }
+
+    /// Readable when there are changes to absorb.
+    pub fn events(&self) -> Option<BorrowedFd<'_>> {
+        self.tree.events()
     }
 
     /// Catches up with the changes so far. Returns false if more were still coming at `deadline`.
@@ -99,7 +106,7 @@ impl Guard {
                     || folder.starts_with(ETC)
             };
             let Some(changes) = self.tree.changes(wanted) else {
-                if self.vacated.await_change(&self.tree) {
+                if self.vacated.await_change(self.tree.events()) {
                     continue;
                 }
                 return true;
@@ -136,17 +143,6 @@ impl Guard {
     pub fn sweep(&mut self, is_hosts: IsHosts) {
         for path in self.records.judged.keys().cloned().collect::<Vec<_>>() {
             self.examine(&path, is_hosts);
-        }
-        self.finish_adoptions();
-    }
-
-    pub fn search_unwatched(&mut self, is_hosts: IsHosts) {
-        let mut last: Option<PathBuf> = None;
-        for folder in std::mem::take(&mut self.unwatched) {
-            if !last.as_ref().is_some_and(|last| folder.starts_with(last)) {
-                self.examine(&folder, is_hosts);
-                last = Some(folder);
-            }
         }
         self.finish_adoptions();
     }
@@ -344,10 +340,4 @@ impl Guard {
 fn is_private(kind: FileType, mode: u32) -> bool {
     let needed = if kind == FileType::Directory { 0o005 } else { 0o004 };
     mode & needed != needed
-}
-
-impl AsFd for Guard {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.tree.as_fd()
-    }
 }

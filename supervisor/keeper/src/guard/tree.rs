@@ -12,12 +12,14 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::fs::{AtFlags, CWD, FileType, OFlags, RawDir};
-use sandbox_profiles::{Result, Step};
+use rustix::io::Errno;
 
 use crate::resolve::{open_exactly, path_of};
 
+#[derive(Default)]
 pub struct Tree {
-    inotify: OwnedFd,
+    /// Absent while the user has no instance left. No folder can be watched then.
+    inotify: Option<OwnedFd>,
     folders: HashMap<i32, PathBuf>,
     watches: BTreeMap<PathBuf, i32>,
     /// Of the last wanted rename. Its other end is wanted too.
@@ -63,11 +65,16 @@ pub fn list(folder: &File, mut each: impl FnMut(Entry)) {
 }
 
 impl Tree {
-    pub fn new() -> Result<Self> {
-        let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).step("watch the workspace");
-        let inotify = inotify
-            .map_err(|error| error.cure("Each session needs one of the fs.inotify.max_user_instances"))?;
-        Ok(Self { inotify, folders: HashMap::new(), watches: BTreeMap::new(), cookie: Cell::new(0) })
+    /// Takes an inotify instance, if it has none and one is free.
+    pub fn try_listening(&mut self) {
+        if self.inotify.is_none() {
+            self.inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
+        }
+    }
+
+    /// Readable when there are changes.
+    pub fn events(&self) -> Option<BorrowedFd<'_>> {
+        self.inotify.as_ref().map(AsFd::as_fd)
     }
 
     /// Call this before listing `folder`, so that no change falls between the two.
@@ -75,7 +82,7 @@ impl Tree {
         let modes = if with_modes { WatchFlags::ATTRIB } else { WatchFlags::empty() };
         let events =
             WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::MASK_ADD | modes;
-        let watch = inotify::add_watch(&self.inotify, path_of(folder), events)?;
+        let watch = inotify::add_watch(self.events().ok_or(Errno::MFILE)?, path_of(folder), events)?;
         // A folder keeps its watch when it moves, and a new folder can take an old one's path.
         if let Some(old) = self.folders.insert(watch, path.to_owned()) {
             self.watches.remove(&old);
@@ -88,18 +95,17 @@ impl Tree {
 
     /// Also reports writes to the files in `path`. That slows every read of them too, so few folders get it.
     pub fn watch_writes(&self, path: &Path) {
-        if let (true, Ok(folder)) = (self.watches.contains_key(path), open_folder(path)) {
-            let _ = inotify::add_watch(
-                &self.inotify,
-                path_of(&folder),
-                WatchFlags::CLOSE_WRITE | WatchFlags::MASK_ADD,
-            );
+        if let Some(events) = self.events().filter(|_| self.watches.contains_key(path))
+            && let Ok(folder) = open_folder(path)
+        {
+            let _ =
+                inotify::add_watch(events, path_of(&folder), WatchFlags::CLOSE_WRITE | WatchFlags::MASK_ADD);
         }
     }
 
     fn stop(&mut self, watch: i32) {
         self.folders.remove(&watch);
-        let _ = inotify::remove_watch(&self.inotify, watch);
+        let _ = self.events().map(|events| inotify::remove_watch(events, watch));
     }
 
     pub fn forget(&mut self, top: &Path) {
@@ -110,15 +116,11 @@ impl Tree {
         }
     }
 
-    pub fn folders(&self) -> impl Iterator<Item = &PathBuf> {
-        self.watches.keys()
-    }
-
     /// The next batch of changes that `wanted` picks by folder and name, or `None` if the queue is empty.
     /// Changes to folders are always wanted.
     pub fn changes(&self, wanted: impl Fn(&Path, &OsStr) -> bool) -> Option<Vec<Change>> {
         let mut buffer = [MaybeUninit::uninit(); 16 << 10];
-        let (mut reader, mut changes) = (inotify::Reader::new(&self.inotify, &mut buffer), Vec::new());
+        let (mut reader, mut changes) = (inotify::Reader::new(self.events()?, &mut buffer), Vec::new());
         loop {
             let event = reader.next().ok()?;
             let (flags, name) =
@@ -145,11 +147,5 @@ impl Tree {
                 return Some(changes);
             }
         }
-    }
-}
-
-impl AsFd for Tree {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.inotify.as_fd()
     }
 }

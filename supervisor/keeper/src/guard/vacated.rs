@@ -3,7 +3,7 @@
 //! While a jail is busy, the new file would pass for its work. So the guard waits a moment for it. The keeper
 //! answers no open for writing meanwhile, and a file that is born in that time is the host's.
 
-use std::os::fd::AsFd;
+use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -33,7 +33,7 @@ impl Vacated {
     }
 
     /// Waits for `changes` to become readable, while a file is still expected. Returns whether it did.
-    pub fn await_change(&mut self, changes: &impl AsFd) -> bool {
+    pub fn await_change(&mut self, changes: Option<BorrowedFd>) -> bool {
         if !self.is_waiting() {
             return false;
         }
@@ -41,8 +41,8 @@ impl Vacated {
             .0
             .last()
             .and_then(|(.., until)| Timespec::try_from(until.saturating_duration_since(Instant::now())).ok());
-        let has_changed = left.is_some_and(|left| {
-            rustix::event::poll(&mut [PollFd::new(changes, PollFlags::IN)], Some(&left)) == Ok(1)
+        let has_changed = left.zip(changes).is_some_and(|(left, changes)| {
+            rustix::event::poll(&mut [PollFd::new(&changes, PollFlags::IN)], Some(&left)) == Ok(1)
         });
         if !has_changed {
             self.0.clear();

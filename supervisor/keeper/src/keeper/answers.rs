@@ -57,7 +57,7 @@ impl Keeper<'_> {
             Question::Quarantine => Answer::Quarantine(quarantine::list()),
             Question::Release(id) => {
                 self.refresh()?;
-                self.ensure_guard()?;
+                self.ensure_guard();
                 let item = self.guard.as_mut().ok_or_else(lost)?.release(&id)?;
                 self.follow_changes();
                 Answer::Quarantine(vec![item])

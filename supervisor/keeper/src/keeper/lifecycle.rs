@@ -9,6 +9,7 @@ use sandbox_profiles::Error;
 
 use super::Keeper;
 use crate::activity::Activity;
+use crate::guard::Guard;
 use crate::processes::Census;
 use crate::{Notice, limits};
 
@@ -24,6 +25,10 @@ impl Keeper<'_> {
 
     pub(super) fn tick(&mut self) {
         self.next_tick = None;
+        if self.guard.as_ref().is_some_and(Guard::has_unwatched) {
+            self.with_guard(|guard, is_hosts| guard.recheck_unwatched(is_hosts));
+            self.follow_changes();
+        }
         if self.is_suspect {
             self.activity.settle(&self.processes);
             let sample = Activity::sample(&self.processes, &self.census());

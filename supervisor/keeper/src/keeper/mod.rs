@@ -196,7 +196,7 @@ impl Keeper<'_> {
         }
         // In a burst of opens each one looks at the changes anyway, and waking for them too would double the cost.
         let guard = self.guard.as_ref().filter(|_| !self.activity.has_just_opened());
-        sources.extend(guard.map(|guard| (Source::Changes, guard.as_fd())));
+        sources.extend(guard.and_then(Guard::events).map(|events| (Source::Changes, events)));
         sources.extend([(Source::Supervisor, self.supervisor.as_fd()), (Source::Alarm, self.alarm.as_fd())]);
         let mut polled: Vec<_> =
             sources.iter().map(|(_, fd)| PollFd::from_borrowed_fd(*fd, PollFlags::IN)).collect();

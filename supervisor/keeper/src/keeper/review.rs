@@ -63,7 +63,7 @@ impl Keeper<'_> {
     /// Has the copy show the user's latest edits.
     pub(super) fn mount_copy(&mut self) -> Result<()> {
         self.open_copy()?;
-        self.ensure_guard()?;
+        self.ensure_guard();
         self.prepare()?;
         if !self.is_copy_busy(true) {
             // A file that the session only touched must not hide the user's edit of it.
@@ -99,7 +99,7 @@ impl Keeper<'_> {
         preview.iter().for_each(|preview| self.lose_jail(preview.jail, &Error("the preview is over".into())));
         self.refresh()?;
         self.publish_git_settings(&self.view_setup.variables.clone())?;
-        self.guard_git_settings()?;
+        self.guard_git_settings();
         self.follow_changes();
         if preview.is_none() {
             self.open_copy()?;

@@ -52,7 +52,7 @@ impl Keeper<'_> {
             self.mount_copy()?;
         }
         let id = self.find_or_start(setup)?;
-        self.guard_git_settings()?;
+        self.guard_git_settings();
         Ok(id)
     }
 
@@ -69,12 +69,11 @@ impl Keeper<'_> {
         Ok(())
     }
 
-    pub(super) fn guard_git_settings(&mut self) -> Result<()> {
-        self.ensure_guard()?;
+    pub(super) fn guard_git_settings(&mut self) {
+        self.ensure_guard();
         if let Some((guard, settings)) = self.guard.as_mut().zip(self.git_settings.as_ref()) {
             guard.follow_global_config(&settings.helpers);
         }
-        Ok(())
     }
 
     fn find_or_start(&mut self, setup: &Setup) -> Result<u64> {
@@ -109,17 +108,16 @@ impl Keeper<'_> {
         let (table, cgroup) = (self.table, self.cgroup);
         let builtin =
             if plan.is_reduced { crate::reduced::perform_file_command } else { file_tools::perform };
-        let jail = Jail::start(plan, table, &cgroup.entrances(), builtin, || drop(self.ensure_guard()))?;
+        let jail = Jail::start(plan, table, &cgroup.entrances(), builtin, || self.ensure_guard())?;
         let id = self.jails.add(jail, !setup.rights.is_empty() || setup.is_preview, home);
         self.previews.extend(throwaway.map(|throwaway| Preview { jail: id, tag: None, throwaway }));
         Ok(id)
     }
 
-    pub(super) fn ensure_guard(&mut self) -> Result<()> {
+    pub(super) fn ensure_guard(&mut self) {
         if let (None, Some((rules, _)), None) = (&self.guard, &self.guarded, &self.reduced) {
-            self.guard = Some(Guard::new(rules.clone())?);
+            self.guard = Some(Guard::new(rules.clone()));
         }
-        Ok(())
     }
 
     /// Starts afresh wherever the profile, the workspace's own settings or the folder itself has changed.
@@ -155,7 +153,7 @@ impl Keeper<'_> {
             (self.guard, self.guarded) = (None, Some(guarded));
         }
         if !self.jails.all.is_empty() {
-            self.ensure_guard()?;
+            self.ensure_guard();
         }
         self.cgroup.set(&planner.limits()).step("set the session's limits")?;
         self.stage.limit_scratch(planner.limits().scratch).step("limit the session's scratch space")?;

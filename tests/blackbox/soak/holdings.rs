@@ -1,0 +1,95 @@
+//! What a supervisor and its descendants hold, as the host sees it.
+
+use std::fs;
+
+use crate::family::Process;
+use crate::process::wait_for;
+use crate::world::World;
+
+/// The supervisor keeps up to so many screen workers for a user.
+const WORKERS: usize = 4;
+
+#[derive(Debug, PartialEq)]
+pub struct Counts {
+    /// Without the screen workers, as are the descriptors.
+    processes: usize,
+    zombies: usize,
+    descriptors: usize,
+    mounts: usize,
+    cgroups: usize,
+}
+
+#[derive(Debug)]
+pub struct Holdings {
+    pub counts: Counts,
+    /// Anonymous memory, without the screen workers'.
+    pub memory_kib: u64,
+}
+
+/// `top` and its descendants, zombies included.
+pub fn tree(top: Process) -> Vec<Process> {
+    let parents: Vec<_> = Process::all()
+        .filter_map(|process| Some((process, Process(process.field("PPid")?.parse().ok()?))))
+        .collect();
+    let (mut found, mut next) = (vec![top], 0);
+    while let Some(&parent) = found.get(next) {
+        found.extend(parents.iter().filter(|(_, its)| *its == parent).map(|(child, _)| *child));
+        next += 1;
+    }
+    found
+}
+
+fn has_role(process: Process, role: &str) -> bool {
+    process.arguments().get(1).is_some_and(|given| given == role)
+}
+
+fn names_in(folder: String) -> impl Iterator<Item = String> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name().display().to_string())
+}
+
+fn cgroups_of(launcher: Process) -> usize {
+    let (listing, prefix) = (launcher.file("cgroup"), format!("execgate-session-{}-", launcher.0));
+    let own = listing.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+    own.flat_map(|(controllers, path)| {
+        names_in(format!("/sys/fs/cgroup/{controllers}{}", path.trim_end_matches("execgate-supervisor")))
+    })
+    .filter(|name| name.starts_with(&prefix))
+    .count()
+}
+
+impl Holdings {
+    pub fn of(world: &World, supervisor: Process) -> Self {
+        assert!(supervisor.is_alive(), "the supervisor has gone");
+        let (workers, rest): (Vec<_>, Vec<_>) =
+            tree(supervisor).into_iter().partition(|process| has_role(*process, "screen"));
+        let sum = |count: &dyn Fn(Process) -> usize| rest.iter().copied().map(count).sum::<usize>();
+        let pool = workers.len().min(WORKERS);
+        let counts = Counts {
+            processes: rest.len() + workers.len() - pool,
+            zombies: sum(&|process| usize::from(!process.is_alive())),
+            // For each worker, the supervisor has its channel twice and a pidfd.
+            descriptors: sum(&|process| names_in(format!("/proc/{}/fd", process.0)).count()) - 3 * pool,
+            mounts: sum(&|process| process.file("mountinfo").matches(world.unique_name()).count()),
+            cgroups: rest
+                .iter()
+                .copied()
+                .find(|process| has_role(*process, "launcher"))
+                .map_or(0, cgroups_of),
+        };
+        let kib = |process: &Process| process.field("RssAnon")?.strip_suffix(" kB")?.parse::<u64>().ok();
+        Self { counts, memory_kib: rest.iter().filter_map(kib).sum() }
+    }
+
+    /// Once the last client's connection is closed and the job has started.
+    pub fn when_still(world: &World, supervisor: Process) -> Self {
+        wait_for("the supervisor to rest", || {
+            let before = Self::of(world, supervisor);
+            let is_asleep =
+                |process: &Process| process.field("State").is_some_and(|state| state.starts_with('S'));
+            let all = tree(supervisor);
+            let is_still = all.iter().all(is_asleep)
+                && all.iter().any(|process| process.field("Name").as_deref() == Some("sleep"));
+            Some(Self::of(world, supervisor)).filter(|after| is_still && after.counts == before.counts)
+        })
+    }
+}
