@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, Read};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use crate::chain::{self, Hash, Salt};
@@ -34,16 +34,21 @@ struct Line<'a> {
     kind: &'a str,
     subject: u64,
     hash: Hex<{ size_of::<Hash>() }>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     signature: Option<Hex<{ size_of::<Signature>() }>>,
     /// In place of the salt and the payload, once those are pruned.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     digest: Option<Hex<{ size_of::<Hash>() }>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     salt: Option<Hex<{ size_of::<Salt>() }>>,
     /// Byte for byte what was hashed.
-    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    #[serde(borrow, default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     payload: Option<&'a RawValue>,
+}
+
+/// `null` is not absence: a reader may take any entry that has a `digest` for a pruned one.
+fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(field: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(field).map(Some)
 }
 
 #[derive(Serialize, Deserialize)]

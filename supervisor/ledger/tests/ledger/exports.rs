@@ -110,6 +110,14 @@ fn an_entry_written_as_a_list_is_found() {
     assert!(fault.seq == 9 && fault.what.contains("not a JSON object"), "{fault:?}");
 }
 
+#[test]
+fn a_field_added_as_null_is_found() {
+    for (seq, name) in [(9, "signature"), (9, "digest"), (1, "salt"), (1, "payload")] {
+        let add = |lines: &mut Vec<String>| lines[seq].insert_str(1, &format!(r#""{name}":null,"#));
+        assert_eq!(fault(add).map(|fault| fault.seq), Some(seq as u64), "{name}");
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 48, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..ProptestConfig::default() })]
 
