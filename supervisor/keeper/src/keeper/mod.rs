@@ -293,7 +293,7 @@ impl Keeper<'_> {
         }
         match jail.report() {
             Ok(report) => self.note(report),
-            Err(_) => self.lose_jail(id, &Error("the jail's first process was killed".into())),
+            Err(_) => self.lose_jail(id, &Error(start::FIRST_KILLED.into())),
         }
     }
 

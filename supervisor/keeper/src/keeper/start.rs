@@ -11,7 +11,14 @@ use super::Keeper;
 use crate::tasks::{NAMESPACE_GRACE, Task};
 use crate::{Notice, Run, Runner, Setup, doors, file_tools, git, interpreters};
 
-const STARTING: &str = "start the command in its jail";
+pub(super) const FIRST_KILLED: &str = "the jail's first process was killed";
+
+fn as_started(sent: io::Result<()>) -> Result<()> {
+    match sent.as_ref().map_err(io::Error::kind) {
+        Err(io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) => Err(Error(FIRST_KILLED.into())),
+        _ => sent.step("start the command in its jail"),
+    }
+}
 
 impl Keeper<'_> {
     pub(super) fn start(
@@ -85,9 +92,9 @@ impl Keeper<'_> {
                 .for_each(|hint| task.hint(hint)),
             // Nothing stays warm in a jail that has one request's rights.
             Runner::Snippet(_) => {
-                jail.spawn(interpreters::with_driver(spawn, "once"), descriptors).step(STARTING)?
+                as_started(jail.spawn(interpreters::with_driver(spawn, "once"), descriptors))?
             }
-            Runner::AsGiven | Runner::Python => jail.spawn(spawn, descriptors).step(STARTING)?,
+            Runner::AsGiven | Runner::Python => as_started(jail.spawn(spawn, descriptors))?,
         }
         self.tasks.insert(tag, task);
         if writes_host {
