@@ -58,7 +58,7 @@ pub fn hex(bytes: &[u8]) -> String {
 mod tests {
     use super::*;
 
-    // The expected hashes come from Python's hashlib, following docs/ledger.md.
+    // The expected hashes come from Python's hashlib, following docs/ledger-format.md.
 
     #[test]
     fn a_payload_digest_is_as_documented() {

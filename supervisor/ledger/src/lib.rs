@@ -1,7 +1,7 @@
 //! The signed and encrypted record of what was asked, decided and run.
 //!
 //! A [`Ledger`] appends without waiting for the disk, a [`Syncer`] does that waiting on another
-//! thread, and a [`Reader`] lists and verifies. `docs/ledger.md` specifies the format.
+//! thread, and a [`Reader`] lists and verifies. `docs/ledger-format.md` specifies the format.
 
 #![forbid(unsafe_code)]
 

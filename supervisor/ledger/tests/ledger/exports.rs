@@ -14,7 +14,7 @@ use crate::{keys, open, read};
 const ENTRIES: usize = 270;
 const PRUNED: u64 = 5;
 
-/// An entry's hash, as `docs/ledger.md` gives it.
+/// An entry's hash, as `docs/ledger-format.md` gives it.
 pub fn rehash(seq: u64, time_ms: u64, subject: u64, previous: &[u8], digest: &[u8], kind: &str) -> Vec<u8> {
     let numbers = [seq, time_ms, subject].map(u64::to_be_bytes).concat();
     Sha256::digest([b"execgate entry\0\0\x01", &numbers[..], previous, digest, kind.as_bytes()].concat())
