@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from benchmark import crowd, idle, kept, ledger, network, review, rivals
+from benchmark import crowd, floors, idle, kept, ledger, network, review, rivals
 from benchmark.commands import ARCHIVE_FILES, C_FILES, LARGE_FILES, Bench, Medians
 
 REPOSITORY = Path(__file__).resolve().parent.parent
@@ -53,6 +53,9 @@ ROWS = {
     **in_both("crowd-run", "the same, 8 loops of `run`", "bubblewrap", 0.25, crowd.whole_processes),
     **in_both("new-session", "first request of a session", "bubblewrap", 1.5, Bench.new_session),
     "first-ever": Row("first request ever", "bubblewrap", 5, Bench.first_ever),
+    "floor-true": Row("an empty client, and `true`", "bubblewrap", 0.33, floors.true),
+    "floor-touch": Row("that client, `touch f`, a sync", "bubblewrap", 0.5, floors.touch),
+    "floor-session": Row("that client, `unshare true`", "bubblewrap", 1.5, floors.new_session),
     "checksum": Row(f"`sha256sum`, {ARCHIVE_FILES:,} files of 20 kB", "unconfined", 1.03, Bench.checksum),
     "search": Row(f"`grep -r`, {ARCHIVE_FILES:,} files of 20 kB", "unconfined", 1.03, Bench.search_sources),
     "search-tiny": Row(f"`grep -r`, {LARGE_FILES:,} tiny files", "unconfined", 1.03, Bench.search),

@@ -18,8 +18,8 @@ const DEFAULT_REQUESTS: usize = 400;
 /// So many requests bring the allocator and the ledger's cache near their full size.
 const WARM_UP: usize = 2000;
 /// How much the supervisor and its helpers may have grown since the start, and since the warm-up.
-const KEPT_KIB: u64 = 48 << 10;
-const KEPT_WARM_KIB: u64 = 16 << 10;
+const KEPT_KIB: u64 = 24 << 10;
+const KEPT_WARM_KIB: u64 = 8 << 10;
 
 fn end_sessions_after(world: &World, idle_secs: u32) {
     let draft = world

@@ -8,12 +8,6 @@ ROOT = Path(__file__).resolve().parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 RUNNABLE = {"sh", "python", "toml"}
 FENCE = re.compile(r"^(?:<!-- not run: ([^\n]+) -->\n+)? *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
-# These reasons stand for a marker on every block of the page.
-PAGES_NOT_RUN = {
-    "docs/benchmarks.md": "it needs a release build, and minutes",
-    "docs/install.md": "it needs a build, and installs in the real folders",
-    "docs/remote.md": "it needs another machine or a container",
-}
 
 
 @dataclass
@@ -49,7 +43,7 @@ def blocks(page):
     for found in FENCE.finditer(text):
         reason, language, body = found.groups()
         line = text.count("\n", 0, found.start(3))
-        yield Block(f"{name(page)}:{line}", language, body, reason or PAGES_NOT_RUN.get(name(page)))
+        yield Block(f"{name(page)}:{line}", language, body, reason)
 
 
 BLOCKS = [block for page in PAGES for block in blocks(page)]

@@ -91,3 +91,12 @@ pub fn ignore_write_signals() {
         unsafe { libc::signal(signal, libc::SIG_IGN) };
     }
 }
+
+/// Gives the kernel back the free pages in the middle of the heap, which glibc otherwise keeps.
+pub fn trim_heap() {
+    // SAFETY: it takes the allocator's own locks, and touches only memory that has been freed.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}

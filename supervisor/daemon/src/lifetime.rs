@@ -88,6 +88,8 @@ async fn retire_idle(supervisor: &Supervisor) {
         tokio::time::sleep((idle / 4).min(Duration::from_secs(60))).await;
         supervisor.sessions.close_idle(idle);
         supervisor.retire_proxy();
+        supervisor.screener.rest();
+        sandbox_profiles::sys::trim_heap();
         // `live` itself holds one receiver.
         if supervisor.service.is_none()
             && supervisor.is_idle(1)

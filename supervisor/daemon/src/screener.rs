@@ -43,6 +43,11 @@ impl Screener {
         }
     }
 
+    /// Ends the workers that a burst has left, but for one.
+    pub fn rest(&self) {
+        self.idle.borrow_mut().truncate(1);
+    }
+
     /// A worker that fails gives the verdict `unparsed`, which asks.
     pub async fn screen(&self, script: &Script, size: usize, uid: u32) -> Result<Verdict, Refusal> {
         let own =

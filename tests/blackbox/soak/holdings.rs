@@ -6,12 +6,8 @@ use crate::family::Process;
 use crate::process::wait_for;
 use crate::world::World;
 
-/// The supervisor keeps up to so many screen workers for a user.
-const WORKERS: usize = 4;
-
 #[derive(Debug, PartialEq)]
 pub struct Counts {
-    /// Without the screen workers, as are the descriptors.
     processes: usize,
     zombies: usize,
     descriptors: usize,
@@ -22,7 +18,7 @@ pub struct Counts {
 #[derive(Debug)]
 pub struct Holdings {
     pub counts: Counts,
-    /// Anonymous memory, without the screen workers'.
+    /// Anonymous memory.
     pub memory_kib: u64,
 }
 
@@ -60,24 +56,17 @@ fn cgroups_of(launcher: Process) -> usize {
 impl Holdings {
     pub fn of(world: &World, supervisor: Process) -> Self {
         assert!(supervisor.is_alive(), "the supervisor has gone");
-        let (workers, rest): (Vec<_>, Vec<_>) =
-            tree(supervisor).into_iter().partition(|process| has_role(*process, "screen"));
-        let sum = |count: &dyn Fn(Process) -> usize| rest.iter().copied().map(count).sum::<usize>();
-        let pool = workers.len().min(WORKERS);
+        let all = tree(supervisor);
+        let sum = |count: &dyn Fn(Process) -> usize| all.iter().copied().map(count).sum::<usize>();
         let counts = Counts {
-            processes: rest.len() + workers.len() - pool,
+            processes: all.len(),
             zombies: sum(&|process| usize::from(!process.is_alive())),
-            // For each worker, the supervisor has its channel twice and a pidfd.
-            descriptors: sum(&|process| names_in(format!("/proc/{}/fd", process.0)).count()) - 3 * pool,
+            descriptors: sum(&|process| names_in(format!("/proc/{}/fd", process.0)).count()),
             mounts: sum(&|process| process.file("mountinfo").matches(world.unique_name()).count()),
-            cgroups: rest
-                .iter()
-                .copied()
-                .find(|process| has_role(*process, "launcher"))
-                .map_or(0, cgroups_of),
+            cgroups: all.iter().copied().find(|process| has_role(*process, "launcher")).map_or(0, cgroups_of),
         };
         let kib = |process: &Process| process.field("RssAnon")?.strip_suffix(" kB")?.parse::<u64>().ok();
-        Self { counts, memory_kib: rest.iter().filter_map(kib).sum() }
+        Self { counts, memory_kib: all.iter().filter_map(kib).sum() }
     }
 
     /// Once the last client's connection is closed and the job has started.
