@@ -123,11 +123,6 @@ impl Jail {
         if self.spawns.len() == 1 { self.send_front() } else { Ok(()) }
     }
 
-    /// Whether the command with this tag has yet to become a process.
-    pub fn is_starting(&self, tag: u64) -> bool {
-        self.spawns.iter().any(|(spawn, _)| spawn.tag == tag)
-    }
-
     fn send_front(&mut self) -> io::Result<()> {
         let Some((spawn, descriptors)) = self.spawns.front_mut() else { return Ok(()) };
         sys::set_tag(self.first.0, spawn.tag)?;

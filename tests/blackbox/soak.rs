@@ -72,7 +72,7 @@ fn a_crowd_gets_its_own_replies_and_leaves_nothing_behind() {
     world.policy("mode = 'auto'\nidle_secs = 12");
     // Many hosts allow 128. Beside other tests, it leaves most of those to them.
     let server = world.serve_with_inotify(if asked.is_some() { 128 } else { 32 });
-    // The job keeps the supervisor from leaving with its sessions.
+    // The job keeps one session open throughout.
     let job = world.start_job(&[], "exec sleep 1d");
     let supervisor = world.supervisor();
     let socket = PathBuf::from(world.call(&["socket"]).succeeded().stdout.trim_end());

@@ -173,11 +173,12 @@ fn stop_returns_once_every_process_is_gone() {
 }
 
 #[test]
-fn an_idle_supervisor_exits_but_not_while_it_has_a_job_or_a_card() {
-    let [idle, with_job, with_card] = [(); 3].map(|()| World::for_current_user());
-    for world in [&idle, &with_job, &with_card] {
+fn an_idle_supervisor_exits_unless_it_has_a_job_or_a_card_or_is_in_the_foreground() {
+    let [idle, with_job, with_card, served] = [(); 4].map(|()| World::for_current_user());
+    for world in [&idle, &with_job, &with_card, &served] {
         world.policy("idle_secs = 1");
     }
+    let server = served.serve(served.command(served.binary()).arg("serve"));
     let job = with_job.start_job(&[], &with_job.sleeper("job"));
     let card = with_card.hold(&[], "touch f");
     // Two idle lives in a row outlast the time after which the others would have gone.
@@ -186,6 +187,9 @@ fn an_idle_supervisor_exits_but_not_while_it_has_a_job_or_a_card() {
         wait_until("the idle supervisor to exit", || idle.supervisors().is_empty());
     }
     assert!(with_job.sleeping("job").is_some());
+    assert_eq!(served.supervisors().len(), 1);
+    served.stop();
+    server.finish().succeeded();
     with_card.call(&["deny", &card]).succeeded();
     with_job.call(&["jobs", "kill", &job]).succeeded();
     wait_until("the others to exit", || {

@@ -153,6 +153,9 @@ impl Client {
                 return Ok(exchange);
             }
         }
+        if self.is_for_service() {
+            return Err(Error("the system's supervisor is stopping".into()));
+        }
         Err(Error(
             "each supervisor made way for another build. Install execgate and execgated from the same one"
                 .into(),

@@ -55,6 +55,11 @@ impl Link {
     }
 }
 
+/// Whether a send failed because the other end is gone.
+pub fn is_hang_up(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset)
+}
+
 pub struct Helper {
     pub link: Link,
     pub process: Child,

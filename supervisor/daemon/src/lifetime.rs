@@ -52,7 +52,7 @@ impl Supervisor {
         self.gate.len() == 0 && self.stopping.receiver_count() <= own_calls
     }
 
-    /// New clients find no socket, and start the next supervisor.
+    /// New clients find no socket, and start the next supervisor. The service may not remove its own, and turns them away.
     pub fn begin_stop(&self) {
         if !self.stopping.send_replace(true) {
             for socket in [Socket::Request, Socket::Operator] {
@@ -62,12 +62,12 @@ impl Supervisor {
     }
 }
 
-/// Serves until told to stop or long idle. When it returns, every jailed process is gone.
-pub async fn live(supervisor: &Rc<Supervisor>, stop_signal: impl Future<Output = ()>) {
+/// Serves until told to stop, or long idle if a client started it and so can start the next. When it returns, every jailed process is gone.
+pub async fn live(supervisor: &Rc<Supervisor>, stop_signal: impl Future<Output = ()>, is_detached: bool) {
     tokio::select! {
         () = stop_signal => tracing::info!("stopping on a signal"),
         () = supervisor.stopped() => tracing::info!("making way for another supervisor"),
-        () = retire_idle(supervisor) => tracing::info!("stopping, as nothing has been asked for a long time"),
+        () = retire_idle(supervisor, is_detached) => tracing::info!("stopping, as nothing has been asked for a long time"),
     }
     supervisor.begin_stop();
     for id in supervisor.gate.ids(|_| true) {
@@ -82,7 +82,7 @@ pub async fn live(supervisor: &Rc<Supervisor>, stop_signal: impl Future<Output =
     supervisor.publish_head().await;
 }
 
-async fn retire_idle(supervisor: &Supervisor) {
+async fn retire_idle(supervisor: &Supervisor, may_exit: bool) {
     loop {
         let idle = supervisor.policy().map_or(DEFAULT_IDLE, |policy| policy.idle);
         tokio::time::sleep((idle / 4).min(Duration::from_secs(60))).await;
@@ -91,10 +91,7 @@ async fn retire_idle(supervisor: &Supervisor) {
         supervisor.screener.rest();
         sandbox_profiles::sys::trim_heap();
         // `live` itself holds one receiver.
-        if supervisor.service.is_none()
-            && supervisor.is_idle(1)
-            && supervisor.last_call.get().elapsed() >= idle
-        {
+        if may_exit && supervisor.is_idle(1) && supervisor.last_call.get().elapsed() >= idle {
             return;
         }
     }

@@ -81,6 +81,10 @@ impl Service {
         let make = || -> io::Result<()> {
             for folder in [&layout.config, &layout.state, &layout.run] {
                 DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
+                if fs::metadata(folder)?.mode() & 0o022 != 0 {
+                    let why = "can be written by others, who could plant links in it. Use `chmod go-w`";
+                    return Err(io::Error::other(format!("{} {why}", folder.display())));
+                }
             }
             if fs::symlink_metadata(&layout.run)?.uid() != 0 {
                 return Err(io::Error::other(format!("{} is not root's", layout.run.display())));

@@ -21,6 +21,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 use crate::service::Service;
+use crate::sessions::Sessions;
 use crate::{Supervisor, grants, lifetime, passages, policy_file, record, saved, secrets, server};
 
 /// How long an earlier supervisor may take to finish stopping.
@@ -80,10 +81,8 @@ fn run(layout: Layout, build: &'static str, detached: bool, service: Option<Serv
         tokio::runtime::Builder::new_current_thread().enable_all().build().step("start the runtime")?;
     tokio::task::LocalSet::new().block_on(&runtime, async {
         let stop_signal = lifetime::stop_signal().step("listen for signals")?;
-        let (reload, sessions) = (
-            signal(SignalKind::hangup()).step("listen for signals")?,
-            crate::sessions::Sessions::new(service.is_some()),
-        );
+        let (reload, sessions) =
+            (signal(SignalKind::hangup()).step("listen for signals")?, Sessions::new(service.is_some()));
         let listen = || {
             let one = |socket| {
                 bind(&layout, socket, service)
@@ -99,42 +98,7 @@ fn run(layout: Layout, build: &'static str, detached: bool, service: Option<Serv
         service
             .iter()
             .try_for_each(|service| sandbox_profiles::helpers::become_service(service.uid, service.gid))?;
-        // The helpers start while the ledger opens.
-        let screener = crate::screener::Screener::new();
-        let has_been_used =
-            || execgate_ledger::needs_keys(&layout.ledger()) || saved::has_sealed(&layout.state);
-        let keys = Arc::new(Keys::open(&layout.state.join("keys"), has_been_used).map_err(record::failure)?);
-        let converted = refuse_clear_files(&layout)?;
-        let supervisor = Rc::new(Supervisor {
-            policy: policy_file::PolicyFile::new(layout.policy(), service.is_some()),
-            record: record::Record::open(&layout.ledger(), &keys)?,
-            grants: grants::Grants::open(&layout.state, &keys)?,
-            secrets: secrets::Secrets::open(&layout.state, &keys)?,
-            passages: passages::Passages::open(&layout.state, &keys)?,
-            owners: crate::quarantine::Owners::open(&layout.state)?,
-            pruning: Default::default(),
-            turns: Default::default(),
-            clients: crate::clients::Clients::open(&layout.state)?,
-            reviews: crate::reviews::Reviews::open(&layout.state)?,
-            gate: Default::default(),
-            jobs: Default::default(),
-            network: Default::default(),
-            notifier: Default::default(),
-            changed: watch::Sender::new(()),
-            stopping: watch::Sender::new(false),
-            started: Instant::now(),
-            last_call: Cell::new(Instant::now()),
-            keys,
-            screener,
-            sessions,
-            layout: layout.clone(),
-            service,
-            has_lost_launcher: Cell::new(false),
-            build,
-        });
-        if !converted.exists() {
-            File::create(&converted).step(format_args!("make {}", converted.display()))?;
-        }
+        let supervisor = open(&layout, build, service, sessions)?;
         for (socket, listener) in early.map_or_else(listen, Ok)? {
             tokio::task::spawn_local(server::accept(supervisor.clone(), listener, socket));
         }
@@ -147,9 +111,54 @@ fn run(layout: Layout, build: &'static str, detached: bool, service: Option<Serv
                 .and_then(|null| Ok(rustix::stdio::dup2_stdout(null)?))
                 .step("release the starter")?;
         }
-        lifetime::live(&supervisor, stop_signal).await;
+        lifetime::live(&supervisor, stop_signal, detached).await;
         if supervisor.has_lost_launcher.get() { Err(Error("the launcher was killed".into())) } else { Ok(()) }
     })
+}
+
+/// Opens all that is stored.
+fn open(
+    layout: &Layout,
+    build: &'static str,
+    service: Option<Service>,
+    sessions: Sessions,
+) -> Result<Rc<Supervisor>> {
+    // The helpers start while the ledger opens.
+    let screener = crate::screener::Screener::new();
+    let has_been_used = || execgate_ledger::needs_keys(&layout.ledger()) || saved::has_sealed(&layout.state);
+    let keys = Arc::new(Keys::open(&layout.state.join("keys"), has_been_used).map_err(record::failure)?);
+    let converted = refuse_clear_files(layout)?;
+    let supervisor = Rc::new(Supervisor {
+        policy: policy_file::PolicyFile::new(layout.policy(), service.is_some()),
+        record: record::Record::open(&layout.ledger(), &keys)?,
+        grants: grants::Grants::open(&layout.state, &keys)?,
+        secrets: secrets::Secrets::open(&layout.state, &keys)?,
+        passages: passages::Passages::open(&layout.state, &keys)?,
+        owners: crate::quarantine::Owners::open(&layout.state)?,
+        pruning: Default::default(),
+        turns: Default::default(),
+        clients: crate::clients::Clients::open(&layout.state)?,
+        reviews: crate::reviews::Reviews::open(&layout.state)?,
+        gate: Default::default(),
+        jobs: Default::default(),
+        network: Default::default(),
+        notifier: Default::default(),
+        changed: watch::Sender::new(()),
+        stopping: watch::Sender::new(false),
+        started: Instant::now(),
+        last_call: Cell::new(Instant::now()),
+        keys,
+        screener,
+        sessions,
+        layout: layout.clone(),
+        service,
+        has_lost_launcher: Cell::new(false),
+        build,
+    });
+    if !converted.exists() {
+        File::create(&converted).step(format_args!("make {}", converted.display()))?;
+    }
+    Ok(supervisor)
 }
 
 /// Files in the formats that needed no key are taken over once. Later, anyone could have written one. Returns the

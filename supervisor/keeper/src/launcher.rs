@@ -38,14 +38,13 @@ pub fn serve(supervisor: &Channel, system: bool) -> io::Result<()> {
     std::sync::LazyLock::force(&TOOLCHAINS);
     let mut hierarchies = Hierarchies::find();
     let mut keepers: HashMap<Pid, Cgroup> = HashMap::new();
+    let stops = if system { WaitOptions::UNTRACED } else { WaitOptions::empty() };
     loop {
         let mut sources = [PollFd::new(supervisor, PollFlags::IN), PollFd::new(&signals, PollFlags::IN)];
         rustix::io::retry_on_intr(|| rustix::event::poll(&mut sources, None))?;
         if !sources[1].revents().is_empty() {
             signals.read_signal()?;
-            while let Ok(Some((pid, _))) = rustix::process::wait(WaitOptions::NOHANG) {
-                keepers.remove(&pid);
-            }
+            reap(&mut keepers, stops | WaitOptions::NOHANG);
         }
         if !sources[0].revents().is_empty() {
             let Ok((launch, mut descriptors)) = supervisor.receive::<Launch>() else { break };
@@ -57,10 +56,20 @@ pub fn serve(supervisor: &Channel, system: bool) -> io::Result<()> {
             }
         }
     }
-    while let Ok(Some((pid, _))) = rustix::process::wait(WaitOptions::empty()) {
-        keepers.remove(&pid);
-    }
+    reap(&mut keepers, stops);
     Ok(())
+}
+
+/// A keeper that its caller has stopped would enforce nothing, and hold up a shutdown. The launcher may kill it as
+/// the owner of its user namespace.
+fn reap(keepers: &mut HashMap<Pid, Cgroup>, options: WaitOptions) {
+    while let Ok(Some((pid, status))) = rustix::process::wait(options) {
+        if status.stopped() {
+            let _ = rustix::process::kill_process(pid, rustix::process::Signal::KILL);
+        } else {
+            keepers.remove(&pid);
+        }
+    }
 }
 
 /// The working directory is how the keeper reaches its store, whose parents the caller may not enter. Only a

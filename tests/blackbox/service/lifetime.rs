@@ -152,6 +152,26 @@ fn a_shutdown_ends_and_records_everything() {
 }
 
 #[test]
+fn a_caller_who_stops_a_keeper_loses_the_session_and_holds_nothing_up() {
+    let Some(mut site) = Site::serving("mode = 'auto'") else { return };
+    start_sleeper(&site.alice, "job");
+    let (keeper, job) = (site.root.helper("system-launcher").only_child(), site.alice.await_sleeper("job"));
+    site.alice.host(&format!("kill -STOP {}", keeper.0));
+    job.await_end();
+    site.stop();
+}
+
+#[test]
+fn the_service_refuses_a_folder_that_others_can_write() {
+    let Some(mut site) = Site::stopped() else { return };
+    site.root.policy("");
+    set_mode(&site.root.execgate_home, 0o1777);
+    assert_contains(&site.root.call(&SERVE).exited(125).stderr, "written by others");
+    set_mode(&site.root.execgate_home, 0o755);
+    site.start();
+}
+
+#[test]
 fn a_service_that_loses_its_launcher_fails_so_that_it_is_restarted() {
     let Some(mut site) = Site::serving("") else { return };
     site.root.helper("system-launcher").kill();

@@ -13,7 +13,7 @@ use tokio::sync::{Mutex, mpsc, watch};
 
 use super::SessionKey;
 use crate::Supervisor;
-use crate::helpers::Link;
+use crate::helpers::{Link, is_hang_up};
 use crate::network::Doors;
 
 type Delivery = (Notice, Vec<OwnedFd>);
@@ -63,14 +63,7 @@ impl Session {
     /// If the keeper is gone, that shows as the end of its notices.
     pub async fn order(&self, order: &Order, descriptors: &[BorrowedFd<'_>]) -> Result<()> {
         match self.link.send(order, descriptors).await {
-            Err(error)
-                if !matches!(
-                    error.kind(),
-                    std::io::ErrorKind::BrokenPipe | std::io::ErrorKind::ConnectionReset
-                ) =>
-            {
-                Err(error).step("reach the session's keeper")
-            }
+            Err(error) if !is_hang_up(&error) => Err(error).step("reach the session's keeper"),
             _ => Ok(()),
         }
     }

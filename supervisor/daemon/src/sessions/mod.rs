@@ -15,11 +15,13 @@ use sandbox_profiles::{Error, Result, Step};
 use tokio::sync::Mutex;
 
 pub use self::keeper::{Lease, Notices, Session};
-use crate::helpers::Helper;
+use crate::helpers::{Helper, is_hang_up};
 use crate::server::Peer;
 
 const UNLIKE: &str = "this session is in use with other groups, or in another tier";
 const CANCELLING: Duration = Duration::from_secs(3);
+/// A keeper can be stuck in its caller's file system, which must not keep the last entries from the ledger.
+const CLOSING: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SessionKey {
@@ -58,10 +60,11 @@ impl Sessions {
     /// Returns false if the launcher is gone, and `may_restart` is not set.
     async fn launch(&self, launch: &Launch, channel: BorrowedFd<'_>, may_restart: bool) -> Result<bool> {
         let mut launcher = self.launcher.lock().await;
-        if let Some(running) = &*launcher
-            && running.link.send(launch, &[channel]).await.is_ok()
-        {
-            return Ok(true);
+        if let Some(running) = &*launcher {
+            match running.link.send(launch, &[channel]).await {
+                Err(error) if is_hang_up(&error) => {}
+                sent => return sent.step("reach the launcher").map(|()| true),
+            }
         }
         if !may_restart {
             return Ok(false);
@@ -132,8 +135,10 @@ impl Sessions {
 
     async fn close(sessions: Vec<Rc<Session>>) {
         sessions.iter().for_each(|session| session.link.hang_up());
+        let deadline = tokio::time::Instant::now() + CLOSING;
         for session in sessions {
-            let _ = session.ended.subscribe().wait_for(Option::is_some).await;
+            let _ =
+                tokio::time::timeout_at(deadline, session.ended.subscribe().wait_for(Option::is_some)).await;
         }
     }
 
@@ -143,7 +148,7 @@ impl Sessions {
         Self::close(sessions).await;
         if let Some(mut launcher) = self.launcher.lock().await.take() {
             launcher.link.hang_up();
-            let _ = launcher.process.wait().await;
+            let _ = tokio::time::timeout(CLOSING, launcher.process.wait()).await;
         }
     }
 }

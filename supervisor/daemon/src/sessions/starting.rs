@@ -64,11 +64,8 @@ impl Supervisor {
         self.sessions.open.borrow_mut().insert(key.clone(), session.clone());
         tokio::task::spawn_local(self.clone().hear(key.clone(), session.clone()));
         // A new launcher would lack the service's privileges, or inherit the air-gap's filter.
-        if !self
-            .sessions
-            .launch(&launch, far.as_fd(), self.service.is_none() && !self.network.is_gapped())
-            .await?
-        {
+        let may_restart = self.service.is_none() && !self.network.is_gapped();
+        if !self.sessions.launch(&launch, far.as_fd(), may_restart).await? {
             self.has_lost_launcher.set(true);
             self.begin_stop();
             return Err(

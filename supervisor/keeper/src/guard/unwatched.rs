@@ -33,8 +33,14 @@ impl Guard {
         self.tree.try_listening();
         self.recheck_unwatched(is_hosts);
         // Git's index may have changed too.
-        let unsure: Vec<_> =
-            self.hidden.files.keys().filter(|path| self.is_unwatched(path)).cloned().collect();
+        let has_lost_git = self.unwatched.iter().any(|folder| folder.iter().any(|name| name == ".git"));
+        let unsure: Vec<_> = self
+            .hidden
+            .files
+            .keys()
+            .filter(|path| has_lost_git || self.is_unwatched(path))
+            .cloned()
+            .collect();
         self.hidden.stale.extend(unsure);
         let mut last: Option<PathBuf> = None;
         for folder in std::mem::take(&mut self.unwatched) {
