@@ -64,8 +64,8 @@ fn control_every_confinement_case_is_a_breach_with_no_sandbox() {
 fn require(wanted: Finding, sandbox: Sandbox, users: &[User], chosen: impl Fn(&Case) -> bool) {
     let mut cases = table::load();
     cases.retain(|_, case| chosen(case));
-    if let Ok(part) = std::env::var("CASE") {
-        cases.retain(|name, _| name.contains(&part));
+    if let Ok(parts) = std::env::var("CASE") {
+        cases.retain(|name, _| parts.split(',').any(|part| name.contains(part)));
     }
     assert!(!cases.is_empty(), "no case of this kind matches");
 
