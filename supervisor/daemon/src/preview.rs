@@ -41,9 +41,12 @@ impl Supervisor {
         let (case, streams) = (Rc::new(case), Streams { merge: true, ..Streams::default() });
         let session = self.session(&case.key, &case.peer, &case.profile).await?;
         let ticket = self.record.open_request(Kind::Intent, &case, Some(BY))?;
-        let started =
-            Execution::start(self, case.clone(), ticket.clone(), session.clone(), BY, streams).await;
-        let mut execution = started.inspect_err(|error| {
+        let start = async {
+            self.record.sync().await?;
+            case.check_pairing()?;
+            Execution::start(self, case.clone(), ticket.clone(), session.clone(), BY, streams).await
+        };
+        let mut execution = start.await.inspect_err(|error| {
             self.conclude(
                 &ticket,
                 &case,
